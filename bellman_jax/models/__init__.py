@@ -1,0 +1,1 @@
+"""Models: how they are stored, built and checked."""

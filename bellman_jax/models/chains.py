@@ -1,0 +1,91 @@
+"""The Markov chain that a policy makes of one model. A row sums to less than 1 where episodes end."""
+
+import jax
+import jax.numpy as jnp
+
+from bellman_jax.core.pytrees import pytree
+from bellman_jax.core.reductions import SHORT_AXIS, add_pairwise, columns, matmul, row_dot, row_sum, take
+
+
+def weighted(rows: jax.Array, weight: jax.Array) -> jax.Array:
+    """`rows` times one weight each. A weight of 0 erases its row, NaN included."""
+    weight = weight[..., None]
+    return jnp.where(weight > 0, rows * weight, 0)
+
+
+def sparse_dot(next_state: jax.Array, probability: jax.Array, value: jax.Array) -> jax.Array:
+    """The sum of `probability * value[next_state]` over the last axis."""
+    if probability.shape[-1] > SHORT_AXIS:
+        return row_sum(probability * take(value, next_state))
+    # One gather per outcome fuses into a single pass over the table.
+    outcomes = zip(columns(next_state), columns(probability), strict=True)
+    return add_pairwise([weight * take(value, successor) for successor, weight in outcomes])
+
+
+@pytree
+class DenseChain:
+    """A chain as [S, S] rows, times a `weight` [S] if there is one. A weight of 0 erases its row, NaN included."""
+
+    probability: jax.Array
+    weight: jax.Array | None = None
+
+    def expect(self, value: jax.Array) -> jax.Array:
+        """The expected next value from each state."""
+        result = row_dot(self.probability, value)
+        return result if self.weight is None else weighted(result[:, None], self.weight)[:, 0]
+
+    def advance(self, mass: jax.Array) -> jax.Array:
+        """Where `mass` lies one step later: the transpose of `expect`."""
+        return matmul(mass, self.matrix())
+
+    def matrix(self) -> jax.Array:
+        """The [S, S] transition matrix."""
+        return self.probability if self.weight is None else weighted(self.probability, self.weight)
+
+
+@pytree
+class ExtraRows:
+    """Rows [R, K] that add to those of the given states [R]."""
+
+    state: jax.Array
+    next_state: jax.Array
+    probability: jax.Array
+
+
+@pytree
+class SparseChain:
+    """A chain as [S, K] successors and probabilities, with long rows kept apart."""
+
+    next_state: jax.Array
+    probability: jax.Array
+    extra: tuple[ExtraRows, ...] = ()
+
+    def expect(self, value: jax.Array) -> jax.Array:
+        """The expected next value from each state."""
+        result = sparse_dot(self.next_state, self.probability, value)
+        for rows in self.extra:
+            result = result.at[rows.state].add(sparse_dot(rows.next_state, rows.probability, value))
+        return result
+
+    def advance(self, mass: jax.Array) -> jax.Array:
+        """Where `mass` lies one step later: the transpose of `expect`."""
+        state, next_state, probability = self.entries()
+        return jnp.zeros_like(mass).at[next_state].add(probability * take(mass, state), wrap_negative_indices=False)
+
+    def matrix(self) -> jax.Array:
+        """The [S, S] transition matrix."""
+        state, next_state, probability = self.entries()
+        return jnp.zeros((len(self.probability),) * 2, probability.dtype).at[state, next_state].add(probability)
+
+    def entries(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Flat states, next states and probabilities. A next state of probability 0 may be out of range."""
+        every_state = jnp.arange(len(self.probability), dtype=self.next_state.dtype)
+        blocks = (ExtraRows(every_state, self.next_state, self.probability), *self.extra)
+        return (
+            jnp.concatenate([jnp.repeat(rows.state, rows.next_state.shape[1]) for rows in blocks]),
+            jnp.concatenate([rows.next_state.ravel() for rows in blocks]),
+            jnp.concatenate([rows.probability.ravel() for rows in blocks]),
+        )
+
+
+Chain = DenseChain | SparseChain

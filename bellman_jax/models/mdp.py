@@ -1,0 +1,202 @@
+"""The public model."""
+
+from typing import Any, TypedDict, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.pytrees import Batch, Shape, array, is_concrete, pytree, static
+from bellman_jax.models.faults import check_model
+from bellman_jax.models.fields import TABLE_FIELDS, as_arrays, assemble
+from bellman_jax.models.pairs import fields_of_pairs
+from bellman_jax.models.tables import DenseTable, RaggedTable, SparseTable, Table
+
+
+class Options(TypedDict, total=False):
+    """The keyword options of every constructor.
+
+    Attributes:
+        minimize: the rewards are costs.
+        mask: [..., S, A], True where an action is allowed. A reward of -inf (a cost of +inf) also forbids.
+        terminal: [..., S], True where nothing more is earned.
+        outcome_reward: shaped like the transitions; added to `reward` when that outcome happens.
+        done: shaped like the transitions, True where the episode ends after that outcome.
+        start: [..., S], the distribution of first states.
+        normalize: accept any non-negative rows, not only those within 1e-5 of summing to 1.
+    """
+
+    minimize: bool
+    mask: ArrayLike
+    terminal: ArrayLike
+    outcome_reward: ArrayLike
+    done: ArrayLike
+    start: ArrayLike
+    normalize: bool
+
+
+@pytree
+class MDP:
+    """A finite Markov decision process, or a batch of them: an immutable pytree.
+
+    Build one with `MDP.dense`, `MDP.sparse` or `MDP.from_pairs`. Leading axes of any field are batch
+    axes, and broadcast against each other. Concrete input is checked at once. Traced input is checked
+    by whatever uses the model, which gives NaN for an invalid member.
+    """
+
+    table: Table
+    reward: jax.Array = array(rank=2)
+    discount: jax.Array = array(rank=0)
+    discount_residual: jax.Array = array(rank=0)
+    mask: jax.Array | None = array(rank=2)
+    terminal: jax.Array | None = array(rank=1)
+    given_start: jax.Array | None = array(rank=1)
+    minimize: bool = static()
+    normalize: bool = static()
+
+    @staticmethod
+    def dense(transitions: ArrayLike, reward: ArrayLike, discount: ArrayLike = 1.0, **options: Unpack[Options]) -> "MDP":
+        """A model from `transitions` [..., S, A, S], `reward` [..., S, A] and `discount` [...].
+
+        >>> import bellman_jax as bj
+        >>> bj.MDP.dense([[[1, 0], [0, 1]], [[1, 0], [0, 1]]], [[1, 0], [0, 2]], [0.5, 0.9, 0.99]).batch_shape
+        (3,)
+        """
+        return _build({"transitions": transitions, "reward": reward, "discount": discount} | _complete(options))
+
+    @staticmethod
+    def sparse(
+        next_state: ArrayLike, probability: ArrayLike, reward: ArrayLike, discount: ArrayLike = 1.0, **options: Unpack[Options]
+    ) -> "MDP":
+        """A model from K outcomes of each action: `next_state` and `probability` are [..., S, A, K].
+
+        Successors may repeat. Pad a short row with any valid state and probability 0.
+        """
+        table = {"next_state": next_state, "probability": probability}
+        return _build(table | {"reward": reward, "discount": discount} | _complete(options))
+
+    @staticmethod
+    def from_pairs(
+        state: ArrayLike,
+        action: ArrayLike,
+        transitions: ArrayLike,
+        reward: ArrayLike,
+        discount: ArrayLike = 1.0,
+        **options: Unpack[Options],
+    ) -> "MDP":
+        """A model from its L allowed pairs: `state` and `action` [L], `transitions` [L, S], `reward` [..., L].
+
+        `transitions` may be SciPy sparse, and then takes memory in proportion to its entries.
+        `outcome_reward` and `done` are [L, S] too, and `mask` is [..., L].
+        """
+        given = {"reward": reward, "discount": discount} | _complete(options)
+        return _build(*fields_of_pairs(state, action, transitions, given))
+
+    def replace(self, **changes: Any) -> "MDP":
+        """A model with other values for some of its constructor's arguments, checked like a new one."""
+        fields = {"reward": self.reward, "discount": self.discount, "mask": self.mask, "terminal": self.terminal}
+        given: dict[str, Any] = fields | {"start": self.given_start, "minimize": self.minimize, "normalize": self.normalize}
+        given |= {name: getattr(self, name) for name in TABLE_FIELDS if hasattr(self, name)}
+        if unknown := sorted(changes.keys() - given.keys()):
+            raise TypeError(f"cannot replace {unknown[0]}; this model's fields are {', '.join(given)}")
+        ragged = self.table if isinstance(self.table, RaggedTable) else None
+        return _build(given | changes, ragged, None if "discount" in changes else self.discount_residual)
+
+    @property
+    def num_states(self) -> int:
+        """S."""
+        return self.reward.shape[-2]
+
+    @property
+    def num_actions(self) -> int:
+        """A."""
+        return self.reward.shape[-1]
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The batch axes, () for one model."""
+        return Batch(self).shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The float type of the model and of its solutions."""
+        return self.reward.dtype
+
+    @property
+    def start(self) -> jax.Array:
+        """The [..., S] distribution of first states: uniform over non-terminal states unless given."""
+        weights = self.given_start
+        if weights is None:
+            weights = jnp.ones(self.reward.shape[:-1], self.dtype)
+            if self.terminal is not None:
+                weights = jnp.where(self.terminal & ~self.terminal.all(-1, keepdims=True), 0, weights)
+        return weights / weights.sum(-1, keepdims=True)
+
+    @property
+    def in_axes(self) -> "MDP":
+        """The `in_axes` that map the first batch axis and leave shared tables alone.
+
+        Use it as `jax.vmap(function, in_axes=(mdp.in_axes,))(mdp)`.
+        """
+        batch = Batch(self)
+        if not batch.shape:
+            raise ValueError("this model has no batch axis to map")
+        return batch.structure.unflatten([0 if len(shape) == len(batch.shape) else None for shape in batch.leaf_shapes])
+
+    @property
+    def transitions(self) -> jax.Array:
+        """A dense model's [..., S, A, S] table, as given."""
+        return self._table_field("probability", DenseTable)
+
+    @property
+    def next_state(self) -> jax.Array:
+        """A sparse model's [..., S, A, K] successors."""
+        return self._table_field("next_state", SparseTable)
+
+    @property
+    def probability(self) -> jax.Array:
+        """A sparse model's [..., S, A, K] probabilities, as given."""
+        return self._table_field("probability", SparseTable)
+
+    @property
+    def outcome_reward(self) -> jax.Array | None:
+        """The reward of each outcome, if given."""
+        return self._table_field("outcome_reward", DenseTable, SparseTable)
+
+    @property
+    def done(self) -> jax.Array | None:
+        """Which outcomes end the episode, if given."""
+        return self._table_field("done", DenseTable, SparseTable)
+
+    def _table_field(self, name: str, *kinds: type) -> Any:
+        if not isinstance(self.table, kinds):
+            raise AttributeError(f"a model stored as a {type(self.table).__name__} does not have this field")
+        return getattr(self.table, name)
+
+    def __repr__(self) -> str:
+        if not hasattr(self.reward, "shape"):  # Such as `in_axes`.
+            return object.__repr__(self)
+        kind = type(self.table).__name__.removesuffix("Table").lower()
+        batch = f", batch_shape={self.batch_shape}" if self.batch_shape else ""
+        return f"MDP({kind}, {self.num_states} states, {self.num_actions} actions{batch}, {self.dtype})"
+
+
+def _complete(options: Options) -> dict[str, Any]:
+    if unknown := sorted(options.keys() - Options.__optional_keys__):
+        raise TypeError(f"unknown option {unknown[0]}; the options are {', '.join(Options.__annotations__)}")
+    return dict.fromkeys(Options.__annotations__) | dict(options)
+
+
+def _build(given: dict[str, Any], ragged: RaggedTable | None = None, discount_residual: jax.Array | None = None) -> MDP:
+    flags = {name: bool(given[name]) for name in ("minimize", "normalize")}
+    # Concrete input stays concrete, and is checked, even inside a function that is being traced.
+    with jax.ensure_compile_time_eval():
+        arrays, dtype = as_arrays({name: value for name, value in given.items() if name not in flags})
+        if ragged is not None:
+            dtype = np.result_type(dtype, ragged.short.probability.dtype)
+        mdp = MDP(**assemble(arrays, dtype, ragged, discount_residual), **flags)
+    if is_concrete(mdp):
+        with jax.core.eval_context():
+            check_model(mdp, arrays)
+    return mdp

@@ -1,0 +1,1 @@
+"""Action rules, and the Bellman operators made of them."""

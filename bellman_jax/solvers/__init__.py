@@ -1,0 +1,1 @@
+"""Solvers: the fixed-point loop, its certificate, and the linear algebra of its steps."""

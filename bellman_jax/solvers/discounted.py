@@ -1,0 +1,106 @@
+"""Optimal values and policy values under a discount."""
+
+import jax
+import numpy as np
+
+from bellman_jax.core.inputs import ArrayLike, as_array, to_device
+from bellman_jax.core.pytrees import is_concrete
+from bellman_jax.core.schedule import over_batch
+from bellman_jax.models.mdp import MDP
+from bellman_jax.operators.choice import Choice, as_field, check_batches, choose
+from bellman_jax.solvers.failures import raise_for_failure
+from bellman_jax.solvers.job import Job, solve_member
+from bellman_jax.solvers.methods import METHODS
+from bellman_jax.solvers.solution import Solution
+
+
+def solve(
+    mdp: MDP,
+    tol: ArrayLike = None,
+    method: str = "auto",
+    *,
+    initial_value: ArrayLike = None,
+    max_iterations: ArrayLike = None,
+    throw: bool = True,
+) -> Solution:
+    """The optimal values and actions of a model or a batch, with a true bound on their error.
+
+    >>> import bellman_jax as bj
+    >>> solution = bj.solve(bj.problems.two_states())
+    >>> solution.value.round(3).tolist(), solution.action.tolist()
+    ([18.0, 20.0], [1, 1])
+
+    Args:
+        mdp: the model.
+        tol: [...] the largest acceptable error. By default about 1e-9 of the largest value, or twice
+            what rounding allows if that is more.
+        method: "auto", "value_iteration", "policy_iteration" or "modified_policy_iteration".
+        initial_value: [..., S] values to start from.
+        max_iterations: the most full sweeps. By default more than any method needs.
+        throw: whether to fail if `tol` is not met. If False, the estimate so far comes with its true bound.
+
+    Raises:
+        ValueError: for invalid input.
+        ConvergenceError: if `tol` is not met. Under `jit`, `vmap` or `scan` nothing can be raised,
+            and the member that failed holds NaN.
+    """
+    return _run(make_job(mdp, choose(mdp), tol, method, initial_value, max_iterations, throw))
+
+
+def evaluate(
+    mdp: MDP,
+    policy: ArrayLike = None,
+    tol: ArrayLike = None,
+    method: str = "auto",
+    *,
+    action: ArrayLike = None,
+    initial_value: ArrayLike = None,
+    max_iterations: ArrayLike = None,
+    throw: bool = True,
+) -> Solution:
+    """The values of a `policy` [..., S, A] of probabilities, or of one `action` [..., S] in each state.
+
+    The other arguments are those of `solve`. `method="closed_form"` solves the linear system at once,
+    as "policy_iteration" does here. The result's `action` is the best one against the policy's own
+    action values: one step of policy improvement.
+
+    >>> import bellman_jax as bj
+    >>> bj.evaluate(bj.problems.two_states(), action=[0, 0]).value.round(3).tolist()
+    [10.0, 9.0]
+    """
+    if policy is None and action is None:
+        raise TypeError("evaluate needs policy= (probabilities) or action= (indices)")
+    method = "policy_iteration" if method == "closed_form" else method
+    return _run(make_job(mdp, choose(mdp, policy, action), tol, method, initial_value, max_iterations, throw))
+
+
+def make_job(
+    mdp: MDP, choice: Choice, tol: ArrayLike, method: str, initial_value: ArrayLike, max_iterations: ArrayLike, throw: bool
+) -> Job:
+    """The job that a user's arguments stand for."""
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}; got {method!r}")
+    shapes = {}
+    if tol is not None:
+        tol = _as_tol(tol, mdp.dtype)
+        shapes["tol"] = tol.shape
+    if initial_value is not None:
+        initial_value = as_field("initial_value", initial_value, mdp, "S")
+        shapes["initial_value"] = initial_value.shape[:-1]
+    if max_iterations is not None:
+        limit = as_array("max_iterations", max_iterations)
+        max_iterations = to_device(np.clip(limit, 0, 2.0**30) if is_concrete(limit) else limit, np.int32)
+        shapes["max_iterations"] = max_iterations.shape
+    check_batches(mdp, choice, **shapes)
+    return Job(mdp, choice, tol, initial_value, max_iterations, method, bool(throw))
+
+
+def _as_tol(tol: ArrayLike, dtype: np.dtype) -> jax.Array:
+    tol = as_array("tol", tol)
+    return to_device(np.minimum(tol, float(np.finfo(dtype).max), dtype=float) if isinstance(tol, np.ndarray) else tol, dtype)
+
+
+def _run(job: Job) -> Solution:
+    solution, reports = over_batch(solve_member, job)
+    raise_for_failure(job, reports, solution.iterations)
+    return solution

@@ -1,0 +1,80 @@
+"""One model's discounted Bellman equation, in centred form.
+
+Values are held as `h`, their differences from a constant that is never added in until the end.
+Rewards are centred too. So rounding errors scale with the spread of the values, not their size.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from bellman_jax.core.reductions import largest, row_max
+from bellman_jax.operators.rules import Rule
+from bellman_jax.solvers.linear import System
+
+# Counting lesser chances of staying only makes the first iterate ragged.
+_STICKY = 0.9
+
+
+class Equation:
+    """The equation `v = T(v)` under one action rule.
+
+    Attributes:
+        reward_center: the constant taken out of every reward.
+        reward: the [S, A] rewards that remain.
+    """
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.member = member = rule.member
+        high, negated_low = _extremes(rule.value(member.reward))
+        self.reward_center, self._reward_radius = self.interval(high, negated_low)
+        self._least_reward = -negated_low - self.reward_center
+        self.reward = member.reward - self.reward_center
+
+    def interval(self, high: jax.Array, negated_low: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The centre and radius of a range. The end of an episode is worth 0, which pins the centre."""
+        ends = self.member.ends
+        center = jnp.where(ends, 0, 0.5 * high - 0.5 * negated_low)
+        return center, jnp.maximum(high - center, negated_low + center)
+
+    def centered(self, value: jax.Array) -> jax.Array:
+        """`value` without its constant part."""
+        return value - self.interval(*_extremes(value))[0]
+
+    def corrected(self, h: jax.Array, correction: jax.Array) -> jax.Array:
+        """The next iterate."""
+        return self.centered(self.member.at_terminals(0, h + correction))
+
+    def lower_start(self) -> jax.Array:
+        """A first iterate below the optimal values: stay for as long as an action does, then earn the least.
+
+        From below, good news spreads outward from goals and greedy policies follow it. From above,
+        they chase cycles that only look cheap, and a maze takes twice as long.
+        """
+        member = self.member
+        least = jnp.minimum(self._least_reward, 0)
+        worst = jnp.where(member.ends, least / member.complement, 0)  # Without ends, a constant is of no account.
+        surplus = self.reward - least - member.discount * member.ending * worst
+        leaving = jnp.where(member.staying() > _STICKY, jnp.maximum(1 - member.staying(), 0), 1)
+        value = worst + row_max(surplus / (member.complement + member.discount * leaving))
+        return self.centered(member.at_terminals(0, jnp.where(jnp.isfinite(value), value, 0)))
+
+    def warm_start(self, value: jax.Array) -> jax.Array:
+        """A user's first iterate, within the range that the solution must lie in."""
+        reach = self._reward_radius / self.member.complement
+        return jnp.clip(self.centered(self.member.at_terminals(0, self.member.sign * value)), -reach, reach)
+
+    def gains(self, h: jax.Array) -> jax.Array:
+        """The [S, A] action values against `h`, less `h`. The rule's value of them is the residual `T(h) - h`."""
+        member, own = self.member, h[:, None]
+        # Uses the exact 1 - discount, and is exact where a state leads to itself.
+        return (self.reward - member.complement * own) + member.discount * (member.expect(h) - own)
+
+    def linearized(self, gains: jax.Array) -> System:
+        """The system whose solution for the residual is a Newton step."""
+        member = self.member
+        return System(self.rule.chain(gains), member.discount, member.complement, jnp.where(member.ends, 0, member.discount))
+
+
+def _extremes(array: jax.Array) -> tuple[jax.Array, ...]:
+    return largest(array, -array)

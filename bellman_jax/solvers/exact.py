@@ -1,0 +1,119 @@
+"""Solves a chain's linear system when sweeps are too slow: by LU, BiCGSTAB or a sparse factorisation."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from bellman_jax.core.loops import when, while_loop
+from bellman_jax.core.reductions import magnitude, matmul, unit_roundoff
+from bellman_jax.models.chains import Chain, SparseChain
+from bellman_jax.solvers.factorization import solve_on_host
+from bellman_jax.solvers.linear import Approximation, System
+
+# Up to here elimination keeps up with LAPACK, and a solver without library calls compiles to one function.
+_ELIMINATION_STATES = 64
+# Up to here a dense LU of a sparse chain beats the alternatives, and its matrix is small.
+DENSE_LU_STATES = 256
+_KRYLOV_STEPS = 100
+# Each outer iteration starts from a fresh residual, so this much progress is enough.
+_ENOUGH_PROGRESS = 1e-3
+
+
+def exact_cost(chain: Chain) -> float:
+    """Roughly what `solve_exactly` costs, in sweeps of the chain."""
+    if not isinstance(chain, SparseChain):
+        return 64
+    num_states, width = chain.probability.shape
+    return 24 + 16 * num_states / width if num_states <= DENSE_LU_STATES else 4096 / width
+
+
+def solve_exactly(system: System, rhs: jax.Array, target: jax.Array) -> Approximation:
+    """A solution whose residual meets `target` as far as rounding allows. The caller checks that."""
+    if len(rhs) <= _ELIMINATION_STATES:
+        return _checked(system, rhs, _eliminate(system.matrix(), rhs))
+    if not isinstance(system.chain, SparseChain) or len(rhs) <= DENSE_LU_STATES:
+        return _checked(system, rhs, jax.scipy.linalg.lu_solve(jax.scipy.linalg.lu_factor(system.matrix()), rhs))
+
+    # Krylov steps suit chains that mix fast but for a few modes, whose factors would fill in.
+    # A factorisation suits the rest: cycles, queues and grids.
+    nothing = Approximation(jnp.zeros_like(rhs), rhs, magnitude(rhs))
+    krylov = _better(nothing, _checked(system, rhs, _bicgstab(system, rhs, target)))
+    enough = jnp.maximum(target, _ENOUGH_PROGRESS * nothing.size)
+    is_short = krylov.size > jnp.maximum(enough, 16 * unit_roundoff(rhs.dtype) * magnitude(krylov.y))
+    return when(is_short, lambda best: _better(best, _checked(system, rhs, _factorized(system, rhs, is_short))), krylov)
+
+
+def _eliminate(matrix: jax.Array, rhs: jax.Array) -> jax.Array:
+    """Gauss-Jordan elimination. With the pinned column last, diagonal dominance makes pivoting needless."""
+    rows = lax.broadcasted_iota(np.int32, (len(rhs), 1), 0)
+
+    def clear_column(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        k, augmented = state
+        column = lax.dynamic_slice_in_dim(augmented, k, 1, axis=1)
+        row = lax.dynamic_slice_in_dim(augmented, k, 1) / lax.dynamic_slice_in_dim(column, k, 1)
+        column, row = lax.optimization_barrier((column, row))  # Lets the update happen in place.
+        return k - 1, jnp.where(rows == k, row, augmented - column * row)
+
+    first = (jnp.asarray(len(rhs) - 1, np.int32), jnp.column_stack([matrix, rhs]))
+    return lax.while_loop(lambda state: state[0] >= 0, clear_column, first)[1][:, -1]
+
+
+def _checked(system: System, rhs: jax.Array, y: jax.Array) -> Approximation:
+    residual = rhs - system.apply(y)
+    return Approximation(y, residual, magnitude(residual))
+
+
+def _better(old: Approximation, new: Approximation) -> Approximation:
+    return jax.tree.map(functools.partial(jnp.where, new.size < old.size), new, old)
+
+
+def _factorized(system: System, rhs: jax.Array, is_needed: jax.Array) -> jax.Array:
+    assert isinstance(system.chain, SparseChain)
+    arguments = (is_needed, *system.chain.entries(), system.discount, system.complement, system.pin, rhs)
+
+    def on_host(*arguments: jax.Array) -> jax.Array:
+        result = jax.ShapeDtypeStruct(rhs.shape, rhs.dtype)
+        return jax.pure_callback(solve_on_host, result, *arguments, vmap_method="sequential")
+
+    # A host call cannot be lowered for a platform that this process lacks. Sweeps and Krylov steps then go on alone.
+    elsewhere = (lambda *_: jnp.zeros_like(rhs)) if jax.default_backend() == "cpu" else on_host
+    return lax.platform_dependent(*arguments, cpu=on_host, default=elsewhere)
+
+
+class _Krylov(NamedTuple):
+    y: jax.Array
+    residual: jax.Array
+    direction: jax.Array
+    size: jax.Array
+    steps: jax.Array
+
+
+def _bicgstab(system: System, rhs: jax.Array, target: jax.Array) -> jax.Array:
+    """Van der Vorst's (1992) method. It can break down or diverge, so the result must be checked."""
+    scale = magnitude(rhs)
+    rhs, target = rhs / scale, target / scale
+    # The usual shadow, the right-hand side, breaks down at once on a cycle. Hashed indices do not.
+    index = jnp.arange(1, len(rhs) + 1, dtype=np.uint32) * np.uint32(0x9E3779B1)
+    shadow = ((index ^ (index >> 15)) * np.uint32(0x85EBCA6B) >> 8).astype(rhs.dtype) / 2**23 - 1
+
+    def step(state: _Krylov) -> _Krylov:
+        image = system.apply(state.direction)
+        along = matmul(shadow, image)
+        alpha = matmul(shadow, state.residual) / along
+        half = state.residual - alpha * image
+        half_image = system.apply(half)
+        omega = matmul(half_image, half) / jnp.maximum(matmul(half_image, half_image), np.finfo(rhs.dtype).tiny)
+        residual = half - omega * half_image
+        beta = matmul(shadow, residual) / (along * omega)
+        y = state.y + alpha * state.direction + omega * half
+        return _Krylov(y, residual, residual + beta * (state.direction - omega * image), magnitude(residual), state.steps + 1)
+
+    def unfinished(state: _Krylov) -> jax.Array:
+        return (state.size > target) & (state.size < 1e6) & (state.steps < _KRYLOV_STEPS)
+
+    first = _Krylov(jnp.zeros_like(rhs), rhs, rhs, jnp.ones((), rhs.dtype), jnp.zeros((), np.int32))
+    return scale * while_loop(unfinished, step, first).y

@@ -1,0 +1,62 @@
+"""Turns the report of a failed solve into an exception."""
+
+import jax
+import numpy as np
+
+from bellman_jax.core.pytrees import Batch, is_concrete
+from bellman_jax.models.faults import FLOAT64_ADVICE, first, member_prefix
+from bellman_jax.operators.choice import describe_choice_fault
+from bellman_jax.solvers.job import Job, Report
+from bellman_jax.solvers.loop import Status
+
+
+class ConvergenceError(RuntimeError):
+    """A solver could not certify the tolerance."""
+
+
+def raise_for_failure(job: Job, reports: jax.Array, iterations: jax.Array) -> None:
+    """Raises for the first member that failed, unless the reports are being traced."""
+    if not is_concrete(reports):
+        return
+    rows = np.asarray(reports)
+    status = rows[..., 0]
+    if not status.any():
+        return
+    hopeless = status >= Status.INVALID
+    if not (job.throw or hopeless.any()):
+        return
+    failed = hopeless if hopeless.any() else status > 0
+    index = first(failed)
+    member, report = Batch(jax.lax.stop_gradient(job)).member(index), Report(*rows[index].tolist())
+    prefix = member_prefix(index)
+    suffix = f" ({failed.sum()} of {failed.size} members failed)" if failed.sum() > 1 else ""
+    if report.status in (Status.INVALID, Status.UNDISCOUNTED):
+        raise ValueError(prefix + _describe_input(member) + suffix)
+    raise ConvergenceError(prefix + _describe_failure(member, report, int(np.asarray(iterations)[index])) + suffix)
+
+
+def _describe_input(job: Job) -> str:
+    if (fault := describe_choice_fault(job.mdp, job.choice)) is not None:
+        return fault
+    if job.tol is not None and not job.tol >= 0:
+        return f"tol must be at least 0; got {job.tol}"
+    if job.max_iterations is not None and job.max_iterations < 1:
+        return "max_iterations must be a whole number, at least 1"
+    if job.initial_value is not None and job.mdp.discount_residual != 1 - job.mdp.discount:
+        ignored = False if job.mdp.terminal is None else np.asarray(job.mdp.terminal)
+        (state,) = first(~(np.isfinite(job.initial_value) | ignored))
+        return f"initial_value must be finite; got {job.initial_value[state]} for state {state}"
+    return "the discount is 1, and an infinite horizon needs one below 1; pass discount= when building the model"
+
+
+def _describe_failure(job: Job, report: Report, iterations: int) -> str:
+    dtype = job.mdp.dtype
+    is_single = dtype == np.float32
+    if report.status == Status.OVERFLOW:
+        return f"the values overflow {dtype}; scale the rewards down" + (f", or {FLOAT64_ADVICE}" if is_single else "")
+    reached = f"did not converge: after {iterations} iterations the error bound is {report.bound:.3g}, above tol = {report.tol:.3g}"
+    if report.status == Status.OUT_OF_ITERATIONS:
+        other_method = "" if job.method == "auto" else ', use method="auto"'
+        return f"{reached}. Raise max_iterations{other_method}, or pass throw=False for the estimate so far"
+    cure = FLOAT64_ADVICE if is_single else "lower the discount; float64 is the widest type"
+    return f"{reached}. Rounding in {dtype} alone allows an error of {report.floor:.3g}. Raise tol, or {cure}"

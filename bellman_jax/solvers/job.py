@@ -1,0 +1,106 @@
+"""A request to solve, and its answer for one batch member."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bellman_jax.core.pytrees import array, pytree, static
+from bellman_jax.models.mdp import MDP
+from bellman_jax.models.member import Member, has_fault
+from bellman_jax.models.tables import DenseTable
+from bellman_jax.operators.choice import Choice
+from bellman_jax.operators.rules import Greedy, best_action
+from bellman_jax.solvers.equation import Equation
+from bellman_jax.solvers.exact import DENSE_LU_STATES
+from bellman_jax.solvers.loop import Iterate, Loop, Status, first_status
+from bellman_jax.solvers.solution import Solution
+
+
+@pytree
+class Job:
+    """The arguments of `solve` and `evaluate`."""
+
+    mdp: MDP
+    choice: Choice
+    tol: jax.Array | None = array(rank=0)
+    initial_value: jax.Array | None = array(rank=1)
+    max_iterations: jax.Array | None = array(rank=0)
+    method: str = static()
+    throw: bool = static()
+
+    @property
+    def workspace(self) -> int:
+        """Roughly the bytes that one member needs while it is being solved."""
+        states, actions = self.mdp.num_states, self.mdp.num_actions
+        has_matrix = isinstance(self.mdp.table, DenseTable) or states <= DENSE_LU_STATES
+        per_state = (3 + actions // 4) * states * has_matrix + 16 * actions + 32
+        return self.mdp.dtype.itemsize * states * per_state
+
+
+class Report(NamedTuple):
+    """What an error message needs, even where the solution is NaN. It travels as one array."""
+
+    status: float
+    bound: float
+    tol: float
+    floor: float
+
+
+def begin(job: Job) -> tuple[Equation, Loop, Iterate]:
+    """One member's equation, its loop, and the state before the first sweep."""
+    member = Member(job.mdp)
+    rule = job.choice.rule(member)
+    equation = Equation(rule)
+    if job.initial_value is not None:
+        h = equation.warm_start(job.initial_value)
+    elif isinstance(rule, Greedy) and job.method != "value_iteration":
+        h = equation.lower_start()
+    else:
+        h = rule.value(equation.reward)  # The first iterate from 0, which needs no sweep.
+    faults = member.faults | rule.faults
+    if job.tol is not None:
+        faults["tol"] = ~(job.tol >= 0)
+    if job.max_iterations is not None:
+        faults["max_iterations"] = job.max_iterations < 1
+    if job.initial_value is not None:
+        faults["initial_value"] = ~jnp.isfinite(member.at_terminals(0, job.initial_value))
+    status = first_status((has_fault(faults), Status.INVALID), (member.complement == 0, Status.UNDISCOUNTED))
+    loop = Loop(equation, job.method, job.tol, job.max_iterations)
+    return equation, loop, loop.before(h, status)
+
+
+def read_off(equation: Equation, h: jax.Array, last: Iterate, throw: bool) -> Solution:
+    """The solution that the sweep of `h` certifies."""
+    member, proof = equation.member, last.certificate
+    converged = last.status == np.int32(Status.CONVERGED)
+    is_shown = converged if throw else last.status < np.int32(Status.INVALID)
+
+    def shown(array: jax.Array) -> jax.Array:
+        return jnp.where(is_shown, array, jnp.nan)
+
+    policy = equation.rule.policy(last.gains)
+    return Solution(
+        value=shown(member.at_terminals(0, member.sign * ((h + last.residual) + proof.offset))),
+        advantage=shown(member.at_terminals(0, member.sign * (last.gains - last.residual[:, None]))),
+        action=jnp.where(is_shown, best_action(last.gains), -1),
+        error_bound=shown(proof.bound),
+        tol=shown(proof.tol),
+        converged=converged,
+        iterations=last.iterations,
+        mixed_policy=None if policy is None else shown(policy),
+    )
+
+
+def report(last: Iterate) -> jax.Array:
+    """A `Report` as an array."""
+    proof = last.certificate
+    return jnp.stack([last.status.astype(proof.bound.dtype), proof.bound, proof.tol, proof.floor])
+
+
+def solve_member(job: Job) -> tuple[Solution, jax.Array]:
+    """One member's solution and report."""
+    equation, loop, state = begin(job)
+    last = loop.run(state)
+    return read_off(equation, last.h, last, job.throw), report(last)

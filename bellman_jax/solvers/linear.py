@@ -1,0 +1,68 @@
+"""The linear system of a policy's chain, which evaluation, Newton steps and derivatives share."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bellman_jax.core.loops import while_loop
+from bellman_jax.core.reductions import magnitude
+from bellman_jax.models.chains import Chain
+
+
+class System(NamedTuple):
+    """The matrix `I - γP + pin·1·e₀ᵀ`.
+
+    If P's rows sum to 1, `I - γP` is nearly singular along the constant vector. `pin = γ` moves that
+    one eigenvalue to 1, and changes solutions by a constant only: `(I - γP)⁻¹b = y + pin·y[0]/(1-γ)`.
+    If episodes can end, `pin` is 0.
+    """
+
+    chain: Chain
+    discount: jax.Array
+    complement: jax.Array
+    pin: jax.Array
+
+    def carry(self, y: jax.Array) -> jax.Array:
+        """`y` less the matrix times `y`."""
+        return self.discount * self.chain.expect(y) - self.pin * y[0]
+
+    def apply(self, y: jax.Array) -> jax.Array:
+        """The matrix times `y`, with the exact 1 - γ."""
+        return self.complement * y + self.discount * (y - self.chain.expect(y)) + self.pin * y[0]
+
+    def matrix(self) -> jax.Array:
+        """The dense matrix."""
+        transitions = self.chain.matrix()
+        identity = jnp.eye(len(transitions), dtype=transitions.dtype)
+        return self.complement * identity + self.discount * (identity - transitions) + self.pin * identity[:1]
+
+
+class Approximation(NamedTuple):
+    """A solution so far, its residual, and that residual's largest entry."""
+
+    y: jax.Array
+    residual: jax.Array
+    size: jax.Array
+
+
+def sweep(system: System, rhs: jax.Array, target: jax.Array, budget: jax.Array) -> tuple[Approximation, jax.Array]:
+    """Iterates `y = rhs + carry(y)` until the residual meets `target`, or for about `budget` sweeps.
+
+    Also returns the number of sweeps. They come in pairs, so that two buffers take turns with no copy.
+    """
+
+    def unfinished(state: tuple[jax.Array, ...]) -> jax.Array:
+        _, _, size, count = state
+        return (size > target) & (count < budget)
+
+    def two_sweeps(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        _, ahead, _, count = state
+        y = rhs + system.carry(ahead)
+        ahead = rhs + system.carry(y)
+        return y, ahead, magnitude(ahead - y), count + 2
+
+    first = (jnp.zeros_like(rhs), rhs, jnp.full((), jnp.inf, rhs.dtype), np.int32(0))
+    y, ahead, size, count = while_loop(unfinished, two_sweeps, first)
+    return Approximation(y, ahead - y, size), count

@@ -1,0 +1,130 @@
+"""The fixed-point loop: sweep, certify, stop or correct."""
+
+import enum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bellman_jax.core.loops import when, while_loop
+from bellman_jax.solvers.certificate import Certificate, Certifier
+from bellman_jax.solvers.equation import Equation
+from bellman_jax.solvers.methods import EXACT_METHODS, Memory, correct, finish_exactly
+
+
+class Status(enum.IntEnum):
+    """Why a loop ended. From INVALID on, there is no estimate."""
+
+    CONVERGED = 0
+    RUNNING = 1
+    OUT_OF_ITERATIONS = 2
+    OUT_OF_PRECISION = 3
+    INVALID = 4
+    UNDISCOUNTED = 5
+    OVERFLOW = 6
+
+
+class Iterate(NamedTuple):
+    """Centred values `h`, the sweep of them, and what it proves."""
+
+    h: jax.Array
+    gains: jax.Array
+    residual: jax.Array
+    certificate: Certificate
+    status: jax.Array
+    iterations: jax.Array
+    least_radius: jax.Array
+    idle: jax.Array
+    memory: Memory
+
+
+def first_status(*cases: tuple[jax.Array, Status]) -> jax.Array:
+    """The status of the first case that holds, or else RUNNING."""
+    status = jnp.asarray(Status.RUNNING, np.int32)
+    for holds, value in reversed(cases):
+        status = jnp.where(holds, np.int32(value), status)
+    return status
+
+
+def default_max_iterations(complement: jax.Array) -> jax.Array:
+    """Twice what value iteration can need to reach the rounding floor, and 1,000 more."""
+    needed = (-np.log(np.finfo(complement.dtype).eps).item() - jnp.log(complement)) / complement
+    return jnp.minimum(1000 + 2 * needed, 2**30).astype(np.int32)
+
+
+def is_running(state: Iterate) -> jax.Array:
+    """Whether the loop goes on."""
+    return state.status == np.int32(Status.RUNNING)
+
+
+class Loop:
+    """The iteration of one equation by one method."""
+
+    def __init__(self, equation: Equation, method: str, tol: jax.Array | None, max_iterations: jax.Array | None) -> None:
+        self._equation, self._method = equation, method
+        self._certify = Certifier(equation, tol)
+        self._limit = default_max_iterations(equation.member.complement) if max_iterations is None else max_iterations
+        # News needs up to S sweeps to cross the model, and value iteration 1/(1-γ) to show progress.
+        self._patience: int | jax.Array = 100 + 2 * len(equation.reward)
+        if method == "value_iteration":
+            self._patience += jnp.minimum(1 / equation.member.complement, 2**30).astype(np.int32)
+
+    def before(self, h: jax.Array, status: jax.Array) -> Iterate:
+        """The state before the first sweep."""
+        zero, count = jnp.zeros((), h.dtype), jnp.zeros((), np.int32)
+        certificate = Certificate(*[zero] * len(Certificate._fields))
+        gains = jnp.zeros_like(self._equation.reward)
+        return Iterate(h, gains, jnp.zeros_like(h), certificate, status, count, zero + jnp.inf, count, Memory.empty(h))
+
+    def run(self, state: Iterate) -> Iterate:
+        """The state in which the loop ends."""
+
+        # XLA can compile a loop without library calls to one native function, so exact solves stay outside it.
+        def sweeps(state: Iterate) -> Iterate:
+            return while_loop(lambda state: is_running(state) & ~state.memory.is_due, self.sweep, state)
+
+        if self._method not in EXACT_METHODS:
+            return sweeps(state)
+        return while_loop(is_running, lambda state: sweeps(self.finish(state)), state)
+
+    def finish(self, state: Iterate) -> Iterate:
+        """Completes the last correction by an exact solve, if that is due."""
+
+        def exactly(carry: tuple[jax.Array, Memory], gains: jax.Array) -> tuple[jax.Array, Memory]:
+            correction, memory = finish_exactly(self._equation, gains, state.certificate, carry[1], state.iterations)
+            return self._equation.corrected(carry[0], correction), memory
+
+        if self._method not in EXACT_METHODS:
+            return state
+        h, memory = when(state.memory.is_due, exactly, (state.h, state.memory), state.gains)
+        return state._replace(h=h, memory=memory)
+
+    def sweep(self, state: Iterate) -> Iterate:
+        """One full sweep, and the correction that follows unless the loop ends."""
+        equation = self._equation
+        gains = equation.gains(state.h)
+        residual = equation.rule.value(gains)
+        proof = self._certify(state.h, gains, residual)
+        iterations = state.iterations + 1
+
+        # Only a residual that magnified rounding could explain counts as idle. Others may grow for a while.
+        is_faint = proof.radius * equation.member.complement <= 4 * proof.noise
+        is_idle = is_faint & (proof.radius >= state.least_radius)
+        idle = jnp.where(is_idle, state.idle + 1, 0)
+        is_at_floor = equation.member.discount * proof.radius <= proof.noise
+        status = first_status(
+            (~(proof.bound < jnp.inf), Status.OVERFLOW),
+            (proof.bound <= proof.tol, Status.CONVERGED),
+            (is_at_floor & ((proof.floor >= proof.tol) | (idle > 8)), Status.OUT_OF_PRECISION),
+            (idle > self._patience, Status.OUT_OF_PRECISION),
+            (iterations >= self._limit, Status.OUT_OF_ITERATIONS),
+        )
+
+        def advance(carry: tuple[jax.Array, Memory], gains: jax.Array) -> tuple[jax.Array, Memory]:
+            correction, memory = correct(self._method, equation, gains, residual - proof.center, proof, carry[1])
+            return equation.corrected(carry[0], correction), memory
+
+        h, memory = when(status == np.int32(Status.RUNNING), advance, (state.h, state.memory), gains)
+        least_radius = jnp.where(is_idle, state.least_radius, proof.radius)
+        return Iterate(h, gains, residual, proof, status, iterations, least_radius, idle, memory)

@@ -1,0 +1,108 @@
+"""The methods. Each turns the residual of a full sweep into a correction of the values.
+
+Policy iteration is Newton's method: its correction solves the greedy chain's linear system.
+Modified policy iteration cuts that solve short, and value iteration skips it. The certificate
+never relies on a correction, so the choices here affect speed alone.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bellman_jax.core.reductions import half_span, magnitude
+from bellman_jax.solvers.certificate import Certificate
+from bellman_jax.solvers.equation import Equation
+from bellman_jax.solvers.exact import exact_cost, solve_exactly
+from bellman_jax.solvers.linear import sweep
+
+METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
+EXACT_METHODS = ("auto", "policy_iteration")
+
+# While the policy is changing, a correction gets this many sweeps of its chain for each action,
+# and stops at this share of the residual.
+_SWEEPS_PER_ACTION = 3
+_FORCING = 0.2
+_MOST_SWEEPS = 1 << 14
+# Corrections aim at this share of the goal, so that the next sweep meets it.
+_MARGIN = 0.7
+_FREE_ITERATIONS = 12
+_TRUST = 4
+
+
+class Memory(NamedTuple):
+    """What a method carries from one iteration to the next.
+
+    Attributes:
+        expected: the residual that the last correction leaves if the policy stays as it was.
+        radius: the radius of the last residual.
+        surprise: how far the last residual was from the expected one.
+        budget: the sweeps that the last correction was allowed.
+        spent: the work since the last exact solve, in sweeps of a chain.
+        is_due: whether the last correction should be finished by an exact solve.
+    """
+
+    expected: jax.Array
+    radius: jax.Array
+    surprise: jax.Array
+    budget: jax.Array
+    spent: jax.Array
+    is_due: jax.Array
+
+    @staticmethod
+    def empty(h: jax.Array) -> "Memory":
+        """The memory before the first iteration."""
+        zero = jnp.zeros((), h.dtype)
+        return Memory(jnp.zeros_like(h), zero + jnp.inf, zero, zero, zero, jnp.asarray(False))
+
+
+def correct(
+    method: str, equation: Equation, gains: jax.Array, rhs: jax.Array, certificate: Certificate, memory: Memory
+) -> tuple[jax.Array, Memory]:
+    """The correction for the centred residual `rhs`."""
+    radius = certificate.radius
+    # Rounding can keep a periodic chain swinging for ever. Half a step damps the swing.
+    is_stuck = radius >= memory.radius
+    if method == "value_iteration":
+        return jnp.where(is_stuck, 0.5, 1).astype(rhs.dtype) * rhs, memory._replace(radius=radius)
+
+    system = equation.linearized(gains)
+    full_sweep = gains.shape[1]
+    surprise = half_span(rhs - memory.expected)
+    is_settled = (surprise <= 4 * certificate.noise) | equation.rule.is_linear
+    goal = _MARGIN * certificate.goal
+    if method == "policy_iteration":
+        # An exact solve magnifies rounding by 1/(1-γ), and tied actions could trade places for ever
+        # on that alone. Sweeps do not, so they get the first try at a residual that small.
+        is_faint = radius * system.complement <= certificate.noise
+        target, budget = goal, jnp.where(is_faint, 32, 0).astype(rhs.dtype)
+    else:
+        # Solve only as closely as the next change of policy is likely to leave standing.
+        trend = jnp.where(surprise < memory.surprise, surprise / memory.surprise, 1)
+        target = jnp.where(is_settled, goal, jnp.maximum(goal, _FORCING * surprise * trend))
+        usual = 4 + _SWEEPS_PER_ACTION * full_sweep
+        budget = jnp.where(is_settled, jnp.clip(2 * memory.budget, usual, _MOST_SWEEPS), usual)
+
+    step, sweeps = sweep(system, rhs, target, budget.astype(np.int32))
+    spent = memory.spent + sweeps.astype(rhs.dtype) + 2 * full_sweep
+    is_due = (step.size > target) & (method in EXACT_METHODS)
+    if method == "auto":
+        # Go exact once sweeps have cost as much, or if at their present rate they would.
+        cost = exact_cost(system.chain)
+        is_slow = jnp.log(step.size / goal) * budget > cost * jnp.log(radius / step.size)
+        is_due &= is_slow & (is_settled | (spent > cost))
+    return step.y, Memory(step.residual, radius, surprise, budget, spent, is_due)
+
+
+def finish_exactly(
+    equation: Equation, gains: jax.Array, certificate: Certificate, memory: Memory, iterations: jax.Array
+) -> tuple[jax.Array, Memory]:
+    """The rest of the Newton step that `correct` began."""
+    step = solve_exactly(equation.linearized(gains), memory.expected, _MARGIN * certificate.goal)
+    # A bad policy's values can dwarf the optimal ones. Their rounding errors then pick a bad policy
+    # again, without end. So a solve that drags on limits how far one step may go.
+    reach = jnp.where(iterations > _FREE_ITERATIONS, _TRUST * (certificate.spread + certificate.radius), jnp.inf)
+    share = jnp.where(magnitude(step.y) > reach, reach / magnitude(step.y), 1)
+    expected = share * step.residual + (1 - share) * memory.expected
+    return share * step.y, memory._replace(expected=expected, spent=0 * memory.spent, is_due=memory.is_due & False)

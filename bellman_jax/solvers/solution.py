@@ -1,0 +1,59 @@
+"""What a solver returns."""
+
+import jax
+import jax.numpy as jnp
+
+from bellman_jax.core.pytrees import array, pytree
+from bellman_jax.operators.backups import one_hot_policy
+
+
+@pytree
+class Solution:
+    """Values, actions and their certificate: an immutable pytree, with the batch axes in front.
+
+    A member that failed under `jit`, `vmap` or `scan` holds NaN, actions of -1 and `converged` False.
+
+    Attributes:
+        value: [..., S] state values.
+        advantage: [..., S, A] action values less the state's value. It comes from centred values,
+            so it is more accurate than `q - value`. Forbidden actions hold -inf (+inf for costs).
+        action: [..., S] best actions against `q`. A tie goes to the lowest index.
+        error_bound: [...] bounds on the error of every value and allowed q, rounding included.
+        tol: [...] the bounds that were asked for.
+        converged: [...] whether `error_bound <= tol`.
+        iterations: [...] the full sweeps over all states and actions.
+    """
+
+    value: jax.Array = array(rank=1)
+    advantage: jax.Array = array(rank=2)
+    action: jax.Array = array(rank=1)
+    error_bound: jax.Array = array(rank=0)
+    tol: jax.Array = array(rank=0)
+    converged: jax.Array = array(rank=0)
+    iterations: jax.Array = array(rank=0)
+    mixed_policy: jax.Array | None = array(rank=2)
+
+    @property
+    def q(self) -> jax.Array:
+        """The [..., S, A] action values."""
+        return _q(self.value, self.advantage)
+
+    @property
+    def policy(self) -> jax.Array:
+        """The [..., S, A] probabilities that earn `value`: one-hot from `solve`, as given to `evaluate`."""
+        if self.mixed_policy is not None:
+            return self.mixed_policy
+        return _one_hot(self.action, self.advantage.shape[-1], self.value.dtype)
+
+    @property
+    def log_policy(self) -> jax.Array:
+        """The logarithm of `policy`."""
+        return jnp.log(self.policy)
+
+
+@jax.jit
+def _q(value: jax.Array, advantage: jax.Array) -> jax.Array:
+    return value[..., None] + advantage
+
+
+_one_hot = jax.jit(one_hot_policy, static_argnums=(1, 2))

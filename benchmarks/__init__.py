@@ -1,0 +1,1 @@
+"""Times bellman_jax beside its peers. Run `python -m benchmarks --help`."""

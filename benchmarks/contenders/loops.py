@@ -1,0 +1,90 @@
+"""Peers that solve one model at a time, in a Python loop."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contenders import ACCURACY, Run, Variants
+from benchmarks.problems import Problem
+
+# Beyond this, a method that factorises a matrix can take hours on a random graph.
+_MOST_STATES_TO_FACTORIZE = 2000
+
+
+def quantecon(problem: Problem, builds: bool = False) -> Variants:
+    from quantecon.markov import DiscreteDP
+
+    states, actions = problem.reward.shape[1:]
+    pairs = np.divmod(np.arange(states * actions), actions)
+
+    def build(member: int, form: str) -> Any:
+        if form == "product":
+            return DiscreteDP(problem.reward[member], problem.table(member), problem.discount)
+        table = problem.table(member).reshape(-1, states) if problem.next_state is None else problem.pair_matrix(member)
+        return DiscreteDP(problem.reward[member].ravel(), table, problem.discount, *pairs)
+
+    def prepare(form: str, **options: Any) -> Run:
+        members = range(len(problem))
+        models = None if builds else [build(member, form) for member in members]
+        # Its values are within half of epsilon.
+        options |= {"epsilon": 2 * ACCURACY, "max_iter": 10**6 if options["method"] == "mpi" else 250}
+        return lambda: [ddp.solve(**options).v for ddp in models or (build(member, form) for member in members)]
+
+    variants: Variants = {}
+    for form in ("pairs", "product") if problem.next_state is None else ("pairs",):
+        for k in (5, 10, 20, 50):
+            variants[f"modified policy iteration, k={k}, {form}"] = functools.partial(prepare, form, method="mpi", k=k)
+        if states <= _MOST_STATES_TO_FACTORIZE:
+            variants[f"policy iteration, {form}"] = functools.partial(prepare, form, method="pi")
+    return variants
+
+
+def quantecon_from_numpy(problem: Problem) -> Variants:
+    return quantecon(problem, builds=True)
+
+
+def mdpsolver(problem: Problem) -> Variants:
+    import mdpsolver
+
+    states, actions = problem.reward.shape[1:]
+
+    def build(member: int) -> Any:
+        if problem.next_state is None:
+            table = {"tranMatWithZeros": problem.table(member).tolist()}
+        else:
+            rows = problem.pair_matrix(member).tolil()
+            fields = {"tranMatProbs": rows.data, "tranMatColumns": rows.rows}
+            table = {name: field.reshape(states, actions).tolist() for name, field in fields.items()}
+        model = mdpsolver.model()
+        model.mdp(discount=problem.discount, rewards=problem.reward[member].tolist(), **table)
+        return model
+
+    def prepare(**options: Any) -> Run:
+        models = [build(member) for member in range(len(problem))]
+
+        def solve(model: Any) -> list[float]:
+            model.solve(algorithm="mpi", tolerance=ACCURACY, **options)
+            return model.getValueVector()
+
+        return lambda: [solve(model) for model in models]
+
+    return {
+        f"modified policy iteration, {limit} sweeps, {'parallel' if parallel else 'serial'}": functools.partial(
+            prepare, parIterLim=limit, parallel=parallel
+        )
+        for limit in (10, 100)
+        for parallel in (True, False)
+    }
+
+
+def pymdptoolbox(problem: Problem) -> Variants:
+    """Its value iteration and modified policy iteration stop on a policy, with values far from the solution."""
+    from mdptoolbox.mdp import PolicyIteration
+
+    def prepare() -> Run:
+        tables = (np.ascontiguousarray(problem.table(member).swapaxes(0, 1)) for member in range(len(problem)))
+        solvers = [PolicyIteration(table, reward, problem.discount, max_iter=250) for table, reward in zip(tables, problem.reward, strict=True)]
+        return lambda: [solver.run() or solver.V for solver in solvers]
+
+    return {"policy iteration": prepare}

@@ -1,0 +1,72 @@
+"""The models that are timed, made with NumPy. Member i is the same whatever the count."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse
+
+from bellman_jax.problems.grids import grid_moves
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """A batch with one leading axis. A dense one has no `next_state`."""
+
+    next_state: np.ndarray | None
+    probability: np.ndarray
+    reward: np.ndarray
+    discount: float
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def pair_matrix(self, member: int) -> scipy.sparse.csr_matrix:
+        """One member's sparse [S * A, S] transitions."""
+        assert self.next_state is not None
+        states, actions, width = self.next_state.shape[1:]
+        rows = np.repeat(np.arange(states * actions), width)
+        entries = (self.probability[member].ravel(), (rows, self.next_state[member].ravel()))
+        return scipy.sparse.csr_matrix(entries, shape=(states * actions, states))
+
+    def table(self, member: int) -> np.ndarray:
+        """One member's dense [S, A, S] transitions."""
+        if self.next_state is None:
+            return self.probability[member]
+        return self.pair_matrix(member).toarray().reshape(*self.reward.shape[1:], -1)
+
+
+def _stacked(count: int, member: Callable[[np.random.Generator], tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+    fields = [np.empty((count, *field.shape), field.dtype) for field in member(np.random.default_rng(0))]
+    for index in range(count):
+        for field, part in zip(fields, member(np.random.default_rng(index)), strict=True):
+            field[index] = part
+    return fields
+
+
+def dense(count: int, states: int, actions: int, discount: float) -> Problem:
+    """Flat Dirichlet rows and uniform rewards."""
+    table, reward = _stacked(count, lambda rng: (rng.dirichlet(np.ones(states), (states, actions)), rng.random((states, actions))))
+    return Problem(None, table, reward, discount)
+
+
+def garnet(count: int, states: int, actions: int, successors: int, discount: float) -> Problem:
+    """Uniformly drawn successors with flat Dirichlet probabilities, and uniform rewards."""
+
+    def member(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        next_state = rng.integers(states, size=(states, actions, successors), dtype=np.int32)
+        return next_state, rng.dirichlet(np.ones(successors), (states, actions)), rng.random((states, actions))
+
+    return Problem(*_stacked(count, member), discount)
+
+
+def maze(count: int, side: int, discount: float) -> Problem:
+    """Slippery grids with uniform cell costs and a free absorbing corner. Each has its own copy of the table."""
+    next_state, probability = grid_moves(np.zeros((side, side), bool), slip=0.2)
+    next_state[-1] = side * side - 1
+
+    def member(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        cost = np.append(rng.random(side * side - 1), 0)
+        return next_state.astype(np.int32), probability, -cost[:, None].repeat(4, axis=1)
+
+    return Problem(*_stacked(count, member), discount)
