@@ -20,10 +20,14 @@ def _positive(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="bellman-jax", description="Solves Markov decision processes with a true error bound.")
+    parser = argparse.ArgumentParser(
+        prog="bellman-jax", description="Solves Markov decision processes with a true error bound."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     summary = "make and solve a batch of random MDPs, and report the speed"
-    random = commands.add_parser("random", help=summary, description=summary, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    random = commands.add_parser(
+        "random", help=summary, description=summary, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     random.add_argument("--count", type=_positive, default=4096, help="MDPs in the batch")
     random.add_argument("--states", type=_positive, default=64, help="states in each")
     random.add_argument("--actions", type=_positive, default=8, help="actions in each state")
@@ -42,10 +46,18 @@ def _random(arguments: argparse.Namespace) -> None:
     count, states, actions, successors = arguments.count, arguments.states, arguments.actions, arguments.successors
     device = jax.devices()[0]
     float_bytes = 8 if arguments.dtype == "float64" else 4
-    needed = count * states * actions * (2 * float_bytes + (successors * (float_bytes + 4) if successors else states * float_bytes))
+    needed = (
+        count
+        * states
+        * actions
+        * (2 * float_bytes + (successors * (float_bytes + 4) if successors else states * float_bytes))
+    )
     available = (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
     if needed > available:
-        raise ValueError(f"the batch needs {needed / 1e9:,.1f} GB and the device has {available / 1e9:,.1f} GB; lower --count or --states")
+        raise ValueError(
+            f"the batch needs {needed / 1e9:,.1f} GB and the device has {available / 1e9:,.1f} GB; "
+            "lower --count or --states"
+        )
     if successors is None:
         mdp = bj.problems.random_dense(arguments.seed, states, actions, arguments.discount, batch_shape=count)
     else:

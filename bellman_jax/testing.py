@@ -15,7 +15,9 @@ Operator = Callable[[ArrayLike], ArrayLike]
 _ROUNDINGS = 32
 
 
-def assert_contraction(operator: Operator, like: ArrayLike, modulus: ArrayLike, *, trials: int = 60, seed: int = 0) -> None:
+def assert_contraction(
+    operator: Operator, like: ArrayLike, modulus: ArrayLike, *, trials: int = 60, seed: int = 0
+) -> None:
     """Asserts `max|operator(x) - operator(y)| <= modulus * max|x - y|`.
 
     >>> import bellman_jax as bj
@@ -55,7 +57,9 @@ def assert_monotone(operator: Operator, like: ArrayLike, *, trials: int = 60, se
             raise AssertionError(f"not monotone: raising the input lowered output {entry} by {-change[entry]:.6g}")
 
 
-def _trials(operator: Operator, like: ArrayLike, trials: int, seed: int, upward: bool) -> Iterator[tuple[np.ndarray, ...]]:
+def _trials(
+    operator: Operator, like: ArrayLike, trials: int, seed: int, upward: bool
+) -> Iterator[tuple[np.ndarray, ...]]:
     """For each pair: the step between its inputs, the change in the output, and what rounding can explain."""
     if trials < 1:
         raise ValueError(f"trials must be at least 1; got {trials}")

@@ -22,7 +22,9 @@ def main() -> int:
         parser.error(f"unknown row {unknown[0]}; the rows are {', '.join(ROWS)}")
     # This process must leave a GPU's memory to the ones that it starts.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    results = [run_row(ROWS[name], arguments.scale, arguments.seconds, not arguments.whole) for name in arguments.rows or ROWS]
+    results = [
+        run_row(ROWS[name], arguments.scale, arguments.seconds, not arguments.whole) for name in arguments.rows or ROWS
+    ]
     print(write(results, arguments.out))
     return int(any(entry.is_ours and entry.problem for result in results for entry in result.entries))
 

@@ -67,5 +67,7 @@ def best_entry(name: str, is_ours: bool, timings: list[Timing], reference: np.nd
         difference = float(np.abs(timing.answer - reference[: timing.members]).max())
         problem = None if difference <= 2 * ACCURACY else "answers differ"
         times = (timing.wall * count / timing.members, timing.cpu * count / timing.members, timing.first_call)
-        entries.append(Entry(name, is_ours, problem, timing.variant, timing.members, *times, timing.peak_bytes, difference))
+        entries.append(
+            Entry(name, is_ours, problem, timing.variant, timing.members, *times, timing.peak_bytes, difference)
+        )
     return min(entries, key=lambda entry: (entry.problem is not None, entry.wall))

@@ -46,7 +46,9 @@ def _stacked(count: int, member: Callable[[np.random.Generator], tuple[np.ndarra
 
 def dense(count: int, states: int, actions: int, discount: float) -> Problem:
     """Flat Dirichlet rows and uniform rewards."""
-    table, reward = _stacked(count, lambda rng: (rng.dirichlet(np.ones(states), (states, actions)), rng.random((states, actions))))
+    table, reward = _stacked(
+        count, lambda rng: (rng.dirichlet(np.ones(states), (states, actions)), rng.random((states, actions)))
+    )
     return Problem(None, table, reward, discount)
 
 

@@ -38,7 +38,11 @@ def tables(results: list[Result]) -> str:
             summary.append((result.row, "no comparison"))
         else:
             wall = result.entries[0].wall
-            target = "" if result.target is None else f"{result.target:g}×, {'met' if result.speedup >= result.target else 'missed'}"
+            target = (
+                ""
+                if result.target is None
+                else f"{result.target:g}×, {'met' if result.speedup >= result.target else 'missed'}"
+            )
             peer = f"{result.fastest_peer}, {_duration(wall * result.speedup)}"
             summary.append((result.row, _duration(wall), peer, f"{result.speedup:.1f}×", target))
         for entry in result.entries:
@@ -48,9 +52,23 @@ def tables(results: list[Result]) -> str:
             times = map(_duration, (entry.wall, entry.cpu, entry.first_call))
             difference = f"{entry.difference:.0e}" + (f", {entry.problem}" if entry.problem else "")
             members = f"{entry.members} of {result.count}"
-            details.append((result.row, entry.contender, entry.variant, members, *times, f"{entry.peak_bytes / 1e6:.0f} MB", difference))
+            details.append(
+                (
+                    result.row,
+                    entry.contender,
+                    entry.variant,
+                    members,
+                    *times,
+                    f"{entry.peak_bytes / 1e6:.0f} MB",
+                    difference,
+                )
+            )
     columns = ("row", "program", "method", "members timed", "wall", "CPU", "first call", "peak memory", "difference")
-    return _markdown(("row", "bellman_jax", "fastest peer", "speed-up", "target"), summary) + "\n\n" + _markdown(columns, details)
+    return (
+        _markdown(("row", "bellman_jax", "fastest peer", "speed-up", "target"), summary)
+        + "\n\n"
+        + _markdown(columns, details)
+    )
 
 
 def plot(results: list[Result], path: Path) -> None:
@@ -59,12 +77,19 @@ def plot(results: list[Result], path: Path) -> None:
 
     heights = [len(result.entries) + 2 for result in results]
     figure = Figure(figsize=(8, 0.25 * sum(heights) + 0.5), layout="constrained")
-    for axes, result in zip(figure.subplots(len(results), squeeze=False, height_ratios=heights)[:, 0], results, strict=True):
+    for axes, result in zip(
+        figure.subplots(len(results), squeeze=False, height_ratios=heights)[:, 0], results, strict=True
+    ):
         entries = result.entries[::-1]
         walls = [entry.wall for entry in entries if entry.wall] or [1]
         left = min(walls) / 2
         colors = ["#1f6feb" if entry.is_ours else "#9aa4af" for entry in entries]
-        bars = axes.barh([entry.contender for entry in entries], [(entry.wall or left) - left for entry in entries], left=left, color=colors)
+        bars = axes.barh(
+            [entry.contender for entry in entries],
+            [(entry.wall or left) - left for entry in entries],
+            left=left,
+            color=colors,
+        )
         labels = [entry.problem.partition(":")[0] if entry.problem else _duration(entry.wall) for entry in entries]
         axes.bar_label(bars, labels, padding=3, fontsize=8)
         axes.set(xscale="log", xlim=(left, 4 * max(walls)))

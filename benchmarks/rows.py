@@ -42,9 +42,21 @@ ROWS = {
     for row in (
         Row("dense-batch", _DENSE, 4096, 10, _BATCH),
         Row("dense-numpy", _DENSE, 4096, 5, _FROM_NUMPY),
-        Row("garnet-batch", partial(problems.garnet, states=256, actions=8, successors=5, discount=0.99), 4096, 30, _BATCH),
+        Row(
+            "garnet-batch",
+            partial(problems.garnet, states=256, actions=8, successors=5, discount=0.99),
+            4096,
+            30,
+            _BATCH,
+        ),
         Row("maze-batch", partial(problems.maze, side=32, discount=0.999), 256, 12, _BATCH),
-        Row("garnet-large", partial(problems.garnet, states=200_000, actions=8, successors=5, discount=0.99), 1, 4, _LARGE),
+        Row(
+            "garnet-large",
+            partial(problems.garnet, states=200_000, actions=8, successors=5, discount=0.99),
+            1,
+            4,
+            _LARGE,
+        ),
         Row("maze-large", partial(problems.maze, side=256, discount=0.999), 1, 5, _LARGE),
         Row("small", partial(problems.dense, states=10, actions=4, discount=0.95), 1, 1, (*_LARGE, _TOOLBOX, _JAXDP)),
     )

@@ -74,7 +74,9 @@ def values(case, policy=None):
     action = allowed.argmax(1)
     while True:
         value, q = evaluate(np.eye(actions)[action])
-        better = [max(np.flatnonzero(allowed[s]), key=lambda a, s=s: (sign * q[s, a], a == action[s])) for s in range(states)]
+        better = [
+            max(np.flatnonzero(allowed[s]), key=lambda a, s=s: (sign * q[s, a], a == action[s])) for s in range(states)
+        ]
         if list(action) == better:
             return value, q
         action = np.array(better)
@@ -84,7 +86,10 @@ def true_error(case, solution, policy=None):
     """The largest error of a value or an allowed action value, and the largest value."""
     value, q = values(case, policy)
     allowed = case.mask | case.terminal[:, None]
-    errors = [*abs(exact(np.asarray(solution.value)) - value), *abs(exact(np.asarray(solution.q)[allowed]) - q[allowed])]
+    errors = [
+        *abs(exact(np.asarray(solution.value)) - value),
+        *abs(exact(np.asarray(solution.q)[allowed]) - q[allowed]),
+    ]
     return max(errors), float(max(abs(value)))
 
 
@@ -145,5 +150,9 @@ def dense_values(transitions, reward, discount):
 def densify(next_state, probability):
     states, actions, _ = np.shape(next_state)
     table = np.zeros((states, actions, states))
-    np.add.at(table, (np.arange(states)[:, None, None], np.arange(actions)[None, :, None], np.asarray(next_state)), probability)
+    np.add.at(
+        table,
+        (np.arange(states)[:, None, None], np.arange(actions)[None, :, None], np.asarray(next_state)),
+        probability,
+    )
     return table

@@ -53,6 +53,7 @@ class Batch:
     """A pytree seen as a batch of members. Its leaves' batch axes broadcast against each other."""
 
     def __init__(self, tree: Any) -> None:
+        self.structure: Any
         self.leaves, self.structure = jax.tree.flatten(tree)
         pairs = zip(self.leaves, core_ranks(self.structure), strict=True)
         self.leaf_shapes: list[Shape] = [leaf.shape[: leaf.ndim - rank] for leaf, rank in pairs]

@@ -59,14 +59,13 @@ def _compiled(function: Callable[[Job], Result], job: Job) -> Result:
     @run.def_vmap
     def treat_as_batch_axis(size: int, is_mapped: Any, job: Job) -> tuple[Result, Any]:
         """Gives a user's own `vmap` the same schedule."""
-        leaves, structure = jax.tree.flatten(job)
-        flags = jax.tree.leaves(is_mapped)
-        inner = [len(shape) - flag for shape, flag in zip(Batch(job).leaf_shapes, flags, strict=True)]
+        batch, flags = Batch(job), jax.tree.leaves(is_mapped)
+        inner = [len(shape) - flag for shape, flag in zip(batch.leaf_shapes, flags, strict=True)]
         leaves = [
             jnp.expand_dims(leaf, range(1, 1 + max(inner) - own)) if flag else leaf
-            for leaf, flag, own in zip(leaves, flags, inner, strict=True)
+            for leaf, flag, own in zip(batch.leaves, flags, inner, strict=True)
         ]
-        result = _compiled(function, structure.unflatten(leaves))
+        result = _compiled(function, batch.structure.unflatten(leaves))
         return result, jax.tree.map(lambda _: True, result)
 
     # Traced once, however many schedules use it.
@@ -177,7 +176,7 @@ def _on_threads(function: Callable[[Job], Result], job: Job) -> Result:
 
     on_all_cores(run, -(-count // size))
     committed = next((leaf.sharding for leaf in batch.leaves if getattr(leaf, "committed", False)), None)
-    return jax.device_put(_with_batch_shape(structure.unflatten(outputs), batch.shape), committed)
+    return jax.device_put(_with_batch_shape(jax.tree.unflatten(structure, outputs), batch.shape), committed)
 
 
 def _device_split(batch: Batch) -> NamedSharding | None:
@@ -196,7 +195,9 @@ def _on_devices(function: Callable[[Job], Result], split: NamedSharding, job: Jo
     batch = Batch(job)
     names = tuple(split.spec) + (None,) * (len(batch.shape) - len(split.spec))
     specs = [
-        PartitionSpec(*(name if size > 1 else None for name, size in zip(names[len(names) - len(shape) :], shape, strict=True)))
+        PartitionSpec(
+            *(name if size > 1 else None for name, size in zip(names[len(names) - len(shape) :], shape, strict=True))
+        )
         for shape in batch.leaf_shapes
     ]
     leaves = batch.leaves
@@ -206,4 +207,6 @@ def _on_devices(function: Callable[[Job], Result], split: NamedSharding, job: Jo
     def on_one_device(*leaves: jax.Array) -> Result:
         return _compiled(function, batch.structure.unflatten(leaves))
 
-    return jax.shard_map(on_one_device, mesh=split.mesh, in_specs=tuple(specs), out_specs=split.spec, check_vma=False)(*leaves)
+    return jax.shard_map(on_one_device, mesh=split.mesh, in_specs=tuple(specs), out_specs=split.spec, check_vma=False)(
+        *leaves
+    )

@@ -102,7 +102,9 @@ def _describe_row(mdp: "MDP", state: int, action: int, uncast: dict[str, np.ndar
     message = f"the row {describe_weights(probability, 'next state' if isinstance(row, DenseTable) else 'outcome')}"
     if not (np.isfinite(probability) & (probability >= 0)).all():
         return message
-    if isinstance(mdp.table, DenseTable) and np.allclose(np.sum(mdp.transitions, 0), 1, rtol=0, atol=10 * SUM_TOLERANCE):
+    if isinstance(mdp.table, DenseTable) and np.allclose(
+        np.sum(mdp.transitions, 0), 1, rtol=0, atol=10 * SUM_TOLERANCE
+    ):
         return f"{message}. The columns sum to 1: the layout is [S, A, next S], so pass transitions.swapaxes(-1, -3)"
     if not probability.any():
         return f"{message}. Forbid the action with mask=, or mark the state with terminal="
@@ -114,9 +116,13 @@ def _describe_reward(mdp: "MDP", state: int, action: int, uncast: dict[str, np.n
     stored = float(mdp.reward[state, action])
     given = float(uncast["reward"][state, action]) if "reward" in uncast else stored
     if np.isfinite(given) and not np.isfinite(stored):
-        return f"the {noun} {given:g} does not fit in {mdp.dtype}; forbid the action with {forbids}, or {FLOAT64_ADVICE}"
+        return (
+            f"the {noun} {given:g} does not fit in {mdp.dtype}; forbid the action with {forbids}, or {FLOAT64_ADVICE}"
+        )
     row = _row(mdp, state, action)
     if np.isfinite(stored) and row.outcome_reward is not None:
         outcome = first(~np.isfinite(row.outcome_reward) & (row.probability > 0))
-        return f"outcome_reward is {row.outcome_reward[outcome]} for outcome {outcome[0]}; its expectation must be finite"
+        return (
+            f"outcome_reward is {row.outcome_reward[outcome]} for outcome {outcome[0]}; its expectation must be finite"
+        )
     return f"the {noun} is {stored}; it must be finite, or {forbids} to forbid the action"

@@ -43,7 +43,9 @@ def assemble(
     arrays: dict[str, AnyArray], dtype: np.dtype, ragged: RaggedTable | None, discount_residual: jax.Array | None
 ) -> dict[str, Any]:
     """The array fields of an `MDP`. A `ragged` table and a `discount_residual` are kept if given."""
-    outcomes = _outcome_axes(arrays) if ragged is None else dict(zip("SA", ragged.short.probability.shape[-3:], strict=False))
+    outcomes = (
+        _outcome_axes(arrays) if ragged is None else dict(zip("SA", ragged.short.probability.shape[-3:], strict=False))
+    )
     num_states, num_actions = outcomes["S"], outcomes["A"]
     states, pairs = {"S": num_states}, {"S": num_states, "A": num_actions}
     axes = {"reward": pairs, "mask": pairs, "terminal": states, "start": states, "discount": {}}
@@ -56,7 +58,11 @@ def assemble(
             return None
         core = tuple(axes[name].values())
         if name in TABLE_FIELDS:  # A shared table is never copied.
-            array = array.reshape(own + core) if (own := _without_shared_axes(shapes[name], batch)) != shapes[name] else array
+            array = (
+                array.reshape(own + core)
+                if (own := _without_shared_axes(shapes[name], batch)) != shapes[name]
+                else array
+            )
         shape = array.shape if name in TABLE_FIELDS else batch + core
         if name == "next_state":
             return to_device(as_indices(array, num_states), np.int32, shape)

@@ -56,7 +56,9 @@ class MDP:
     normalize: bool = static()
 
     @staticmethod
-    def dense(transitions: ArrayLike, reward: ArrayLike, discount: ArrayLike = 1.0, **options: Unpack[Options]) -> "MDP":
+    def dense(
+        transitions: ArrayLike, reward: ArrayLike, discount: ArrayLike = 1.0, **options: Unpack[Options]
+    ) -> "MDP":
         """A model from `transitions` [..., S, A, S], `reward` [..., S, A] and `discount` [...].
 
         >>> import bellman_jax as bj
@@ -67,7 +69,11 @@ class MDP:
 
     @staticmethod
     def sparse(
-        next_state: ArrayLike, probability: ArrayLike, reward: ArrayLike, discount: ArrayLike = 1.0, **options: Unpack[Options]
+        next_state: ArrayLike,
+        probability: ArrayLike,
+        reward: ArrayLike,
+        discount: ArrayLike = 1.0,
+        **options: Unpack[Options],
     ) -> "MDP":
         """A model from K outcomes of each action: `next_state` and `probability` are [..., S, A, K].
 
@@ -96,7 +102,11 @@ class MDP:
     def replace(self, **changes: Any) -> "MDP":
         """A model with other values for some of its constructor's arguments, checked like a new one."""
         fields = {"reward": self.reward, "discount": self.discount, "mask": self.mask, "terminal": self.terminal}
-        given: dict[str, Any] = fields | {"start": self.given_start, "minimize": self.minimize, "normalize": self.normalize}
+        given: dict[str, Any] = fields | {
+            "start": self.given_start,
+            "minimize": self.minimize,
+            "normalize": self.normalize,
+        }
         given |= {name: getattr(self, name) for name in TABLE_FIELDS if hasattr(self, name)}
         if unknown := sorted(changes.keys() - given.keys()):
             raise TypeError(f"cannot replace {unknown[0]}; this model's fields are {', '.join(given)}")
@@ -189,7 +199,7 @@ def _complete(options: Options) -> dict[str, Any]:
 
 
 def _build(given: dict[str, Any], ragged: RaggedTable | None = None, discount_residual: jax.Array | None = None) -> MDP:
-    flags = {name: bool(given[name]) for name in ("minimize", "normalize")}
+    flags: dict[str, Any] = {name: bool(given[name]) for name in ("minimize", "normalize")}
     # Concrete input stays concrete, and is checked, even inside a function that is being traced.
     with jax.ensure_compile_time_eval():
         arrays, dtype = as_arrays({name: value for name, value in given.items() if name not in flags})

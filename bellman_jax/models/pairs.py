@@ -38,7 +38,7 @@ class Pairs:
         """[..., L, *own] entries as [..., S, A, *own], where `own` has `rank` axes. Other pairs hold 0."""
         split = listed.ndim - rank
         shape = (*listed.shape[: split - 1], *self.shape, *listed.shape[split:])
-        index = (..., self.state, self.action, *[slice(None)] * rank)
+        index: Any = (..., self.state, self.action, *[slice(None)] * rank)
         if isinstance(listed, jax.Array):
             return jnp.zeros(shape, listed.dtype).at[index].set(listed)
         result = np.zeros(shape, listed.dtype)
@@ -65,7 +65,9 @@ def fields_of_pairs(
         batch_axes(name, listed, L=count)
         fields[name] = pairs.spread(listed)
 
-    tables = {"transitions": transitions} | {name: given[name] for name in ("outcome_reward", "done") if given[name] is not None}
+    tables = {"transitions": transitions} | {
+        name: given[name] for name in ("outcome_reward", "done") if given[name] is not None
+    }
     tables = {name: table if scipy.sparse.issparse(table) else as_array(name, table) for name, table in tables.items()}
     for name, table in tables.items():
         batch_axes(name, table, L=count, S=num_states)
@@ -106,10 +108,14 @@ def _locate(state: ArrayLike, action: ArrayLike, count: int, num_states: int) ->
             raise TypeError(f"{name} sets the model's shape, so it cannot be traced; pass a NumPy array")
         listed = np.asarray(as_array(name, given))
         if listed.shape != (count,):
-            raise ValueError(f"{name} must have shape [L] with L = {count}, the rows of transitions; got {listed.shape}")
+            raise ValueError(
+                f"{name} must have shape [L] with L = {count}, the rows of transitions; got {listed.shape}"
+            )
         index = np.asarray(as_indices(listed, limit), np.int64)
         if (outside := np.flatnonzero((index < 0) | (index >= limit))).size:
-            raise ValueError(f"pair {outside[0]}: {name} {listed[outside[0]]} is not a whole number from 0 to {limit - 1}")
+            raise ValueError(
+                f"pair {outside[0]}: {name} {listed[outside[0]]} is not a whole number from 0 to {limit - 1}"
+            )
         indices.append(index)
     states, actions = indices
     num_actions = int(actions.max()) + 1

@@ -129,7 +129,9 @@ class SparseTable(Outcomes):
 
     def pick(self, action: jax.Array, weight: jax.Array) -> SparseChain:
         """The chain of each state's row for `action`, times `weight` [S]."""
-        return SparseChain(take_action(self.next_state, action), weighted(take_action(self.probability, action), weight))
+        return SparseChain(
+            take_action(self.next_state, action), weighted(take_action(self.probability, action), weight)
+        )
 
     def mix(self, weight: jax.Array) -> SparseChain:
         """The chain of each state's rows, summed with `weight` [S, A]."""
@@ -206,7 +208,9 @@ class RaggedTable:
         return self.short.staying_mass()
 
     def pick(self, action: jax.Array, weight: jax.Array) -> SparseChain:
-        extra = (rows.weighted(jnp.where(action[rows.state] == rows.action, weight[rows.state], 0)) for rows in self.long)
+        extra = (
+            rows.weighted(jnp.where(action[rows.state] == rows.action, weight[rows.state], 0)) for rows in self.long
+        )
         return dataclasses.replace(self.short.pick(action, weight), extra=tuple(extra))
 
     def mix(self, weight: jax.Array) -> SparseChain:

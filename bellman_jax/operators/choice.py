@@ -70,7 +70,9 @@ def describe_choice_fault(mdp: MDP, choice: Choice) -> str | None:
         return fault
     match first_fault(_faults(mdp, choice), ("action", "forbidden action", "policy", "forbidden policy")):
         case "action", (state,):
-            return f"state {state}: the action is out of range; it must be a whole number from 0 to {mdp.num_actions - 1}"
+            return (
+                f"state {state}: the action is out of range; it must be a whole number from 0 to {mdp.num_actions - 1}"
+            )
         case "forbidden action", (state,):
             return f"state {state}: action {np.asarray(choice.action)[state]} is forbidden there"
         case "policy", (state,):

@@ -2,7 +2,15 @@
 
 from bellman_jax.problems.grids import grid_world, random_maze
 from bellman_jax.problems.random import garnet, random_dense
-from bellman_jax.problems.textbook import car_rental, corridor, cycle, forest, puterman_two_states, sutton_barto_grid, two_states
+from bellman_jax.problems.textbook import (
+    car_rental,
+    corridor,
+    cycle,
+    forest,
+    puterman_two_states,
+    sutton_barto_grid,
+    two_states,
+)
 
 __all__ = [
     "car_rental",

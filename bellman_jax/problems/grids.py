@@ -23,7 +23,9 @@ def grid_moves(walls: np.ndarray, slip: float) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"slip must lie in [0, 1]; got {slip}")
     height, width = walls.shape
     cell = np.arange(walls.size)[:, None]
-    target = np.clip(cell // width + MOVES[:, 0], 0, height - 1) * width + np.clip(cell % width + MOVES[:, 1], 0, width - 1)
+    target = np.clip(cell // width + MOVES[:, 0], 0, height - 1) * width + np.clip(
+        cell % width + MOVES[:, 1], 0, width - 1
+    )
     target = np.where(walls.ravel()[target], cell, target)
     turns, weights = ([0, -1, 1], [1 - slip, slip / 2, slip / 2]) if slip else ([0], [1.0])
     next_state = target[:, (np.arange(4)[:, None] + turns) % 4]
@@ -84,7 +86,10 @@ def _read_map(layout: str | Sequence[str], known: set[str]) -> np.ndarray:
         if len(row) != len(rows[0]):
             raise ValueError(f"row {number} of the map has {len(row)} cells, but row 0 has {len(rows[0])}")
         if unknown := sorted(set(row) - known):
-            raise ValueError(f"row {number} of the map has the unknown symbol {unknown[0]!r}; give it a meaning in rewards= or exits=")
+            raise ValueError(
+                f"row {number} of the map has the unknown symbol {unknown[0]!r}; "
+                "give it a meaning in rewards= or exits="
+            )
     return np.array([list(row) for row in rows])
 
 

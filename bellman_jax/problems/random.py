@@ -17,13 +17,20 @@ Key = jax.Array | int
 
 
 def random_dense(
-    key: Key, num_states: int, num_actions: int, discount: ArrayLike = 0.99, *, batch_shape: Shape | int = (), dtype: ArrayLike = None
+    key: Key,
+    num_states: int,
+    num_actions: int,
+    discount: ArrayLike = 0.99,
+    *,
+    batch_shape: Shape | int = (),
+    dtype: ArrayLike = None,
 ) -> MDP:
     """Dense models with flat Dirichlet rows and rewards uniform on [0, 1).
 
     `key` is a JAX key or an integer seed. Member i of a batch is the same whatever the batch's size.
     """
-    return MDP.dense(*draw(_dense, key, batch_shape, (num_states, num_actions, num_states), dtype), discount)
+    transitions, reward = draw(_dense, key, batch_shape, (num_states, num_actions, num_states), dtype)
+    return MDP.dense(transitions, reward, discount)
 
 
 def garnet(
@@ -42,7 +49,9 @@ def garnet(
     """
     if num_successors > num_states:
         raise ValueError(f"num_successors = {num_successors} exceeds num_states = {num_states}")
-    return MDP.sparse(*draw(_garnet, key, batch_shape, (num_states, num_actions, num_successors), dtype), discount)
+    shape = (num_states, num_actions, num_successors)
+    next_state, probability, reward = draw(_garnet, key, batch_shape, shape, dtype)
+    return MDP.sparse(next_state, probability, reward, discount)
 
 
 Maker = Callable[[jax.Array, Shape, np.dtype], tuple[jax.Array, ...]]

@@ -33,7 +33,12 @@ def cycle(rewards: ArrayLike = (2, -1), discount: ArrayLike = 0.9) -> MDP:
 
 
 def forest(
-    num_ages: int = 3, discount: ArrayLike = 0.9, *, fire: float = 0.1, wait_reward: float = 4.0, cut_reward: float = 2.0
+    num_ages: int = 3,
+    discount: ArrayLike = 0.9,
+    *,
+    fire: float = 0.1,
+    wait_reward: float = 4.0,
+    cut_reward: float = 2.0,
 ) -> MDP:
     """pymdptoolbox's forest. Action 0 waits, at the risk of `fire`; action 1 cuts.
 
@@ -73,7 +78,9 @@ def car_rental(discount: ArrayLike = 0.9, *, capacity: int = 20, most_moved: int
     (first_next, first_rented), (second_next, second_rented) = _site(capacity, 3, 3), _site(capacity, 4, 2)
     transitions = first_next[left[0]][..., None] * second_next[left[1]][..., None, :]
     reward = 10 * (first_rented[left[0]] + second_rented[left[1]]) - 2 * np.abs(moved)
-    return MDP.dense(transitions.reshape(*reward.shape, -1), reward, discount, mask=(moved <= first) & (-moved <= second))
+    return MDP.dense(
+        transitions.reshape(*reward.shape, -1), reward, discount, mask=(moved <= first) & (-moved <= second)
+    )
 
 
 def _site(capacity: int, requests: float, returns: float) -> tuple[np.ndarray, np.ndarray]:

@@ -64,7 +64,9 @@ class Certifier:
         equation, roundoff = self._equation, self._roundoff
         member = equation.member
         discount, complement = member.discount, member.complement
-        high, negated_low, spread, rule_error = largest(residual, -residual, jnp.abs(h), equation.rule.error(gains, _GAIN_ROUNDINGS))
+        high, negated_low, spread, rule_error = largest(
+            residual, -residual, jnp.abs(h), equation.rule.error(gains, _GAIN_ROUNDINGS)
+        )
         center, radius = equation.interval(high, negated_low)
         offset = (equation.reward_center + discount * center) / complement
         size = jnp.abs(offset) + spread

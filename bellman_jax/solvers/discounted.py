@@ -75,7 +75,13 @@ def evaluate(
 
 
 def make_job(
-    mdp: MDP, choice: Choice, tol: ArrayLike, method: str, initial_value: ArrayLike, max_iterations: ArrayLike, throw: bool
+    mdp: MDP,
+    choice: Choice,
+    tol: ArrayLike,
+    method: str,
+    initial_value: ArrayLike,
+    max_iterations: ArrayLike,
+    throw: bool,
 ) -> Job:
     """The job that a user's arguments stand for."""
     if method not in METHODS:
@@ -97,7 +103,9 @@ def make_job(
 
 def _as_tol(tol: ArrayLike, dtype: np.dtype) -> jax.Array:
     tol = as_array("tol", tol)
-    return to_device(np.minimum(tol, float(np.finfo(dtype).max), dtype=float) if isinstance(tol, np.ndarray) else tol, dtype)
+    return to_device(
+        np.minimum(tol, float(np.finfo(dtype).max), dtype=float) if isinstance(tol, np.ndarray) else tol, dtype
+    )
 
 
 def _run(job: Job) -> Solution:

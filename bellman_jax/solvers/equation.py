@@ -73,7 +73,9 @@ class Equation:
     def linearized(self, gains: jax.Array) -> System:
         """The system whose solution for the residual is a Newton step."""
         member = self.member
-        return System(self.rule.chain(gains), member.discount, member.complement, jnp.where(member.ends, 0, member.discount))
+        return System(
+            self.rule.chain(gains), member.discount, member.complement, jnp.where(member.ends, 0, member.discount)
+        )
 
 
 def _extremes(array: jax.Array) -> tuple[jax.Array, ...]:

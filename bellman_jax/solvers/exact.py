@@ -110,7 +110,9 @@ def _bicgstab(system: System, rhs: jax.Array, target: jax.Array) -> jax.Array:
         residual = half - omega * half_image
         beta = matmul(shadow, residual) / (along * omega)
         y = state.y + alpha * state.direction + omega * half
-        return _Krylov(y, residual, residual + beta * (state.direction - omega * image), magnitude(residual), state.steps + 1)
+        return _Krylov(
+            y, residual, residual + beta * (state.direction - omega * image), magnitude(residual), state.steps + 1
+        )
 
     def unfinished(state: _Krylov) -> jax.Array:
         return (state.size > target) & (state.size < 1e6) & (state.steps < _KRYLOV_STEPS)

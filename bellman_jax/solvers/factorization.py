@@ -17,7 +17,8 @@ def solve_on_host(*arguments: Any) -> np.ndarray:
         return np.zeros_like(rhs)
     moves = (probability > 0) & (state != next_state)
     flow = scipy.sparse.csc_array(
-        (float(discount) * probability[moves].astype(np.float64), (state[moves], next_state[moves])), shape=2 * rhs.shape
+        (float(discount) * probability[moves].astype(np.float64), (state[moves], next_state[moves])),
+        shape=2 * rhs.shape,
     )
     # Without ends the diagonal follows from the rest of its row, so rounding in a row's sum does no harm.
     lost = 0 if pin else np.maximum(1 - np.bincount(state, probability, len(rhs)), 0)

@@ -54,7 +54,10 @@ def _describe_failure(job: Job, report: Report, iterations: int) -> str:
     is_single = dtype == np.float32
     if report.status == Status.OVERFLOW:
         return f"the values overflow {dtype}; scale the rewards down" + (f", or {FLOAT64_ADVICE}" if is_single else "")
-    reached = f"did not converge: after {iterations} iterations the error bound is {report.bound:.3g}, above tol = {report.tol:.3g}"
+    reached = (
+        f"did not converge: after {iterations} iterations the error bound is {report.bound:.3g}, "
+        f"above tol = {report.tol:.3g}"
+    )
     if report.status == Status.OUT_OF_ITERATIONS:
         other_method = "" if job.method == "auto" else ', use method="auto"'
         return f"{reached}. Raise max_iterations{other_method}, or pass throw=False for the estimate so far"

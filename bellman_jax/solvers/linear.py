@@ -63,6 +63,6 @@ def sweep(system: System, rhs: jax.Array, target: jax.Array, budget: jax.Array) 
         ahead = rhs + system.carry(y)
         return y, ahead, magnitude(ahead - y), count + 2
 
-    first = (jnp.zeros_like(rhs), rhs, jnp.full((), jnp.inf, rhs.dtype), np.int32(0))
+    first: tuple[jax.Array, ...] = (jnp.zeros_like(rhs), rhs, jnp.full((), jnp.inf, rhs.dtype), jnp.zeros((), np.int32))
     y, ahead, size, count = while_loop(unfinished, two_sweeps, first)
     return Approximation(y, ahead - y, size), count

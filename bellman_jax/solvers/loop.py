@@ -61,7 +61,9 @@ def is_running(state: Iterate) -> jax.Array:
 class Loop:
     """The iteration of one equation by one method."""
 
-    def __init__(self, equation: Equation, method: str, tol: jax.Array | None, max_iterations: jax.Array | None) -> None:
+    def __init__(
+        self, equation: Equation, method: str, tol: jax.Array | None, max_iterations: jax.Array | None
+    ) -> None:
         self._equation, self._method = equation, method
         self._certify = Certifier(equation, tol)
         self._limit = default_max_iterations(equation.member.complement) if max_iterations is None else max_iterations

@@ -84,7 +84,10 @@ def pymdptoolbox(problem: Problem) -> Variants:
 
     def prepare() -> Run:
         tables = (np.ascontiguousarray(problem.table(member).swapaxes(0, 1)) for member in range(len(problem)))
-        solvers = [PolicyIteration(table, reward, problem.discount, max_iter=250) for table, reward in zip(tables, problem.reward, strict=True)]
+        solvers = [
+            PolicyIteration(table, reward, problem.discount, max_iter=250)
+            for table, reward in zip(tables, problem.reward, strict=True)
+        ]
         return lambda: [solver.run() or solver.V for solver in solvers]
 
     return {"policy iteration": prepare}

@@ -14,7 +14,9 @@ def model(problem: Problem) -> bj.MDP:
     members = 0 if len(problem) == 1 else slice(None)
     if problem.next_state is None:
         return bj.MDP.dense(problem.probability[members], problem.reward[members], problem.discount)
-    return bj.MDP.sparse(problem.next_state[members], problem.probability[members], problem.reward[members], problem.discount)
+    return bj.MDP.sparse(
+        problem.next_state[members], problem.probability[members], problem.reward[members], problem.discount
+    )
 
 
 def _solving(problem: Problem, solve: Callable[[bj.MDP], bj.Solution]) -> Variants:

@@ -41,7 +41,12 @@ def jaxdp(problem: Problem) -> Variants:
     def solve(transition: jax.Array, reward: jax.Array) -> jax.Array:
         states = len(reward)
         outcome_reward = jnp.broadcast_to(reward.T[..., None], transition.shape)
-        mdp = jaxdp.MDP(transition=transition, reward=outcome_reward, initial=jnp.full(states, 1 / states), terminal=jnp.zeros(states))
+        mdp = jaxdp.MDP(
+            transition=transition,
+            reward=outcome_reward,
+            initial=jnp.full(states, 1 / states),
+            terminal=jnp.zeros(states),
+        )
 
         def step(carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
             state = planner.update(mdp, carry[0])
