@@ -74,16 +74,20 @@ class Certifier:
         sweep_error = roundoff * spread * (discount * (2 * member.roundings + 17) + 6 * complement)
         underflow = float(np.finfo(h.dtype).tiny) * (member.width + 16)
         noise = sweep_error + rule_error + underflow
-        final_error = self._q_error + roundoff * (
+        final_error = roundoff * (
             8 * jnp.abs(offset) + 2 * jnp.abs(equation.reward_center) / complement + 20 * spread + 4 * radius
         )
         floor = noise / complement + final_error
-        bound = (1 + 16 * roundoff) * (discount * radius / complement + floor)
+        value_bound = (1 + 16 * roundoff) * (discount * radius / complement + floor)
 
-        tol = self._tol
-        if tol is None:
+        if self._tol is None:
             attainable = jnp.minimum(2 * sweep_error / complement, USELESS_SHARE * size)
             wanted = jnp.maximum(jnp.minimum(SIZE_SHARE * size, RADIUS_SHARE * spread), attainable)
-            tol = wanted + 2 * (rule_error + underflow) / complement + 1.01 * final_error
-        goal = jnp.maximum((tol - floor) * complement, noise / 8)
-        return Certificate(center, radius, spread, noise, offset, bound, floor, tol, goal)
+            aim = wanted + 2 * (rule_error + underflow) / complement + 1.01 * final_error
+            # The values must meet the aim alone, or the rounding of a huge q would excuse any error in them.
+            tol = jnp.where(value_bound <= aim, aim + self._q_error, aim)
+        else:
+            aim = tol = self._tol
+            floor += self._q_error
+        goal = jnp.maximum((aim - floor) * complement, noise / 8)
+        return Certificate(center, radius, spread, noise, offset, value_bound + self._q_error, floor, tol, goal)

@@ -9,6 +9,8 @@ from bellman_jax.operators.choice import describe_choice_fault
 from bellman_jax.solvers.job import Job, Report
 from bellman_jax.solvers.loop import Status
 
+UNDISCOUNTED = "the discount is 1, and an infinite horizon needs one below 1; pass discount= when building the model"
+
 
 class ConvergenceError(RuntimeError):
     """A solver could not certify the tolerance."""
@@ -30,7 +32,9 @@ def raise_for_failure(job: Job, reports: jax.Array, iterations: jax.Array) -> No
     member, report = Batch(jax.lax.stop_gradient(job)).member(index), Report(*rows[index].tolist())
     prefix = member_prefix(index)
     suffix = f" ({failed.sum()} of {failed.size} members failed)" if failed.sum() > 1 else ""
-    if report.status in (Status.INVALID, Status.UNDISCOUNTED):
+    if report.status == Status.UNDISCOUNTED:
+        raise ValueError(prefix + UNDISCOUNTED + suffix)
+    if report.status == Status.INVALID:
         raise ValueError(prefix + _describe_input(member) + suffix)
     raise ConvergenceError(prefix + _describe_failure(member, report, int(np.asarray(iterations)[index])) + suffix)
 
@@ -42,11 +46,10 @@ def _describe_input(job: Job) -> str:
         return f"tol must be at least 0; got {job.tol}"
     if job.max_iterations is not None and job.max_iterations < 1:
         return "max_iterations must be a whole number, at least 1"
-    if job.initial_value is not None and job.mdp.discount_residual != 1 - job.mdp.discount:
-        ignored = False if job.mdp.terminal is None else np.asarray(job.mdp.terminal)
-        (state,) = first(~(np.isfinite(job.initial_value) | ignored))
-        return f"initial_value must be finite; got {job.initial_value[state]} for state {state}"
-    return "the discount is 1, and an infinite horizon needs one below 1; pass discount= when building the model"
+    value = np.asarray(job.initial_value)
+    ignored = False if job.mdp.terminal is None else np.asarray(job.mdp.terminal)
+    (state,) = first(~(np.isfinite(value) | ignored))
+    return f"initial_value must be finite; got {value[state]} for state {state}"
 
 
 def _describe_failure(job: Job, report: Report, iterations: int) -> str:
