@@ -6,9 +6,9 @@ import sys
 import jax
 import numpy as np
 
-from benchmarks.contenders import ACCURACY
+from benchmarks.contenders import Contender
 from benchmarks.measure import Timing, measure
-from benchmarks.rows import Row
+from benchmarks.rows import FASTEST, Row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,15 +28,22 @@ class Entry:
 
 
 @dataclasses.dataclass(frozen=True)
+class Comparison:
+    """A peer's time over ours, and the target for that."""
+
+    peer: str
+    speedup: float
+    target: float
+
+
+@dataclasses.dataclass(frozen=True)
 class Result:
-    """One row. `speedup` is the time of the fastest peer that agrees, over ours."""
+    """One row, with a comparison for each target whose peer ran and agrees."""
 
     row: str
     count: int
-    target: float | None
     entries: list[Entry]
-    fastest_peer: str | None
-    speedup: float | None
+    comparisons: list[Comparison]
 
 
 def run_row(row: Row, scale: float, seconds: float, thin: bool) -> Result:
@@ -45,29 +52,35 @@ def run_row(row: Row, scale: float, seconds: float, thin: bool) -> Result:
     entries, reference = [], None
     for contender in row.contenders:
         print(f"{row.name}: {contender.name}", file=sys.stderr)
-        # A GPU needs the whole batch to show a vmapped peer at its best.
-        is_whole = not thin or (contender.variants.startswith("vmapped") and jax.default_backend() != "cpu")
+        is_whole = not thin or (contender.side_by_side and jax.default_backend() != "cpu")
         timings = measure(row, contender, count if is_whole else -(-count // contender.thinning), seconds)
         if isinstance(timings, str):
             entries.append(Entry(contender.name, contender.is_ours, timings))
             continue
         reference = timings[0].answer if reference is None else reference
-        entries.append(best_entry(contender.name, contender.is_ours, timings, reference, count))
-    peers = [entry for entry in entries if not entry.is_ours and entry.problem is None]
-    if not peers or entries[0].problem is not None:
-        return Result(row.name, count, row.target, entries, None, None)
-    fastest = min(peers, key=lambda entry: entry.wall)
-    return Result(row.name, count, row.target, entries, fastest.contender, fastest.wall / entries[0].wall)
+        entries.append(best_entry(row, contender, timings, reference, count))
+    return Result(row.name, count, entries, compare(row, entries))
 
 
-def best_entry(name: str, is_ours: bool, timings: list[Timing], reference: np.ndarray, count: int) -> Entry:
+def compare(row: Row, entries: list[Entry]) -> list[Comparison]:
+    """The first entry against the peer of each target."""
+    ours, comparisons = entries[0], []
+    agreeing = [entry for entry in entries if not (entry.is_ours or entry.problem or ours.problem)]
+    for name, target in row.targets.items():
+        if peers := [entry for entry in agreeing if name in (FASTEST, entry.contender)]:
+            peer = min(peers, key=lambda entry: entry.wall)
+            comparisons.append(Comparison(peer.contender, peer.wall / ours.wall, target))
+    return comparisons
+
+
+def best_entry(row: Row, contender: Contender, timings: list[Timing], reference: np.ndarray, count: int) -> Entry:
     """The fastest of `timings` whose answer agrees with `reference`, or else the fastest, marked."""
     entries = []
     for timing in timings:
-        difference = float(np.abs(timing.answer - reference[: timing.members]).max())
-        problem = None if difference <= 2 * ACCURACY else "answers differ"
+        shared = min(timing.members, len(reference))
+        difference = row.difference(timing.answer[:shared], reference[:shared])
+        problem = None if difference <= row.tolerance else "answers differ"
         times = (timing.wall * count / timing.members, timing.cpu * count / timing.members, timing.first_call)
-        entries.append(
-            Entry(name, is_ours, problem, timing.variant, timing.members, *times, timing.peak_bytes, difference)
-        )
+        figures = (timing.variant, timing.members, *times, timing.peak_bytes, difference)
+        entries.append(Entry(contender.name, contender.is_ours, problem, *figures))
     return min(entries, key=lambda entry: (entry.problem is not None, entry.wall))

@@ -43,7 +43,7 @@ def measure(row: Row, contender: Contender, members: int, seconds: float) -> lis
 
 
 def _measure_here(row: Row, contender: Contender, members: int, seconds: float) -> list[Timing]:
-    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_enable_x64", row.x64)
     module, function = contender.variants.split(":")
     variants = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)(row.make(members))
     timings = []

@@ -16,7 +16,7 @@ def machine() -> dict[str, str]:
     """What the figures were measured on."""
     described = {"device": jax.devices()[0].device_kind, "cores": str(num_cores()), "python": platform.python_version()}
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    names = ("jax", "quantecon", "mdpsolver", "pymdptoolbox", "jaxdp")
+    names = ("jax", "quantecon", "mdpsolver", "pymdptoolbox", "jaxdp", "optimistix", "jaxopt", "rlax", "numba")
     return described | {name: installed[name] for name in names if name in installed}
 
 
@@ -34,17 +34,13 @@ def tables(results: list[Result]) -> str:
     """A summary, and every contender's figures."""
     summary, details = [], []
     for result in results:
-        if result.speedup is None:
+        if not result.comparisons:
             summary.append((result.row, "no comparison"))
-        else:
-            wall = result.entries[0].wall
-            target = (
-                ""
-                if result.target is None
-                else f"{result.target:g}×, {'met' if result.speedup >= result.target else 'missed'}"
-            )
-            peer = f"{result.fastest_peer}, {_duration(wall * result.speedup)}"
-            summary.append((result.row, _duration(wall), peer, f"{result.speedup:.1f}×", target))
+        for comparison in result.comparisons:
+            wall, speedup = result.entries[0].wall, comparison.speedup
+            target = f"{comparison.target:g}×, {'met' if speedup >= comparison.target else 'missed'}"
+            peer = f"{comparison.peer}, {_duration(wall * speedup)}"
+            summary.append((result.row, _duration(wall), peer, f"{speedup:.1f}×", target))
         for entry in result.entries:
             if entry.wall is None:
                 details.append((result.row, entry.contender, entry.problem))
@@ -65,9 +61,7 @@ def tables(results: list[Result]) -> str:
             )
     columns = ("row", "program", "method", "members timed", "wall", "CPU", "first call", "peak memory", "difference")
     return (
-        _markdown(("row", "bellman_jax", "fastest peer", "speed-up", "target"), summary)
-        + "\n\n"
-        + _markdown(columns, details)
+        _markdown(("row", "bellman_jax", "peer", "speed-up", "target"), summary) + "\n\n" + _markdown(columns, details)
     )
 
 

@@ -3,20 +3,45 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from benchmarks import problems
-from benchmarks.contenders import Contender
+from benchmarks.contenders import ACCURACY, Contender
+
+# In a row's targets, this stands for whichever peer is fastest.
+FASTEST = "fastest"
+
+
+def largest_difference(answer: np.ndarray, reference: np.ndarray) -> float:
+    """How far apart two answers [members, entries] are."""
+    return float(np.abs(answer - reference).max())
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """`count` members from `make(count)`. `target` is the fastest peer's time over ours, if there is one."""
+    """One workload.
+
+    Attributes:
+        name: what the command and the table call it.
+        make: gives the problem for a number of members.
+        count: the members in the whole row.
+        targets: by peer, its time over ours that we aim at.
+        contenders: the programs. The first is ours, and gives the reference answer.
+        difference: how far an answer is from the reference.
+        tolerance: the largest difference that counts as agreement.
+        x64: whether JAX runs with float64.
+    """
 
     name: str
-    make: Callable[[int], problems.Problem]
+    make: Callable[[int], Any]
     count: int
-    target: float | None
+    targets: dict[str, float]
     contenders: tuple[Contender, ...]
+    difference: Callable[[np.ndarray, np.ndarray], float] = largest_difference
+    tolerance: float = 2 * ACCURACY
+    x64: bool = True
 
 
 _DIRECT = Contender("bellman_jax", "ours:direct")
@@ -25,8 +50,8 @@ _VMAP = Contender("bellman_jax, jit of vmap", "ours:under_jit_and_vmap")
 _QUANTECON = Contender("QuantEcon", "loops:quantecon", "quantecon", thinning=16)
 _MDPSOLVER = Contender("MDPSolver", "loops:mdpsolver", "mdpsolver", thinning=64, single_use=True)
 _TOOLBOX = Contender("pymdptoolbox", "loops:pymdptoolbox", "mdptoolbox", thinning=128, single_use=True)
-_JAXDP = Contender("jaxdp", "vmapped:jaxdp", "jaxdp", thinning=128)
-_TEXTBOOK = Contender("textbook JAX", "vmapped:textbook", thinning=128)
+_JAXDP = Contender("jaxdp", "vmapped:jaxdp", "jaxdp", thinning=128, side_by_side=True)
+_TEXTBOOK = Contender("textbook JAX", "vmapped:textbook", thinning=128, side_by_side=True)
 
 _BATCH = (_DIRECT, _JIT, _VMAP, _QUANTECON, _MDPSOLVER, _TOOLBOX, _JAXDP, _TEXTBOOK)
 # pymdptoolbox and jaxdp would need a dense table.
@@ -40,24 +65,30 @@ _DENSE = partial(problems.dense, states=64, actions=8, discount=0.99)
 ROWS = {
     row.name: row
     for row in (
-        Row("dense-batch", _DENSE, 4096, 10, _BATCH),
-        Row("dense-numpy", _DENSE, 4096, 5, _FROM_NUMPY),
+        Row("dense-batch", _DENSE, 4096, {FASTEST: 10}, _BATCH),
+        Row("dense-numpy", _DENSE, 4096, {FASTEST: 5}, _FROM_NUMPY),
         Row(
             "garnet-batch",
             partial(problems.garnet, states=256, actions=8, successors=5, discount=0.99),
             4096,
-            30,
+            {FASTEST: 30},
             _BATCH,
         ),
-        Row("maze-batch", partial(problems.maze, side=32, discount=0.999), 256, 12, _BATCH),
+        Row("maze-batch", partial(problems.maze, side=32, discount=0.999), 256, {FASTEST: 12}, _BATCH),
         Row(
             "garnet-large",
             partial(problems.garnet, states=200_000, actions=8, successors=5, discount=0.99),
             1,
-            4,
+            {FASTEST: 4},
             _LARGE,
         ),
-        Row("maze-large", partial(problems.maze, side=256, discount=0.999), 1, 5, _LARGE),
-        Row("small", partial(problems.dense, states=10, actions=4, discount=0.95), 1, 1, (*_LARGE, _TOOLBOX, _JAXDP)),
+        Row("maze-large", partial(problems.maze, side=256, discount=0.999), 1, {FASTEST: 5}, _LARGE),
+        Row(
+            "small",
+            partial(problems.dense, states=10, actions=4, discount=0.95),
+            1,
+            {"QuantEcon": 1},
+            (*_LARGE, _TOOLBOX, _JAXDP),
+        ),
     )
 }

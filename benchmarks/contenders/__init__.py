@@ -23,6 +23,7 @@ class Contender:
         needs: the module without which it is missing.
         thinning: it solves one in so many members, and its time is scaled up.
         single_use: a run changes its state, so each run needs a new set-up.
+        side_by_side: it needs the whole batch to be at its best on a GPU.
     """
 
     name: str
@@ -30,8 +31,9 @@ class Contender:
     needs: str = "jax"
     thinning: int = 1
     single_use: bool = False
+    side_by_side: bool = False
 
     @property
     def is_ours(self) -> bool:
         """Whether it is this library."""
-        return self.variants.startswith("ours:")
+        return self.name.startswith("bellman_jax")
