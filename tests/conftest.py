@@ -22,6 +22,13 @@ def float32_default():
         yield
 
 
+@pytest.fixture
+def default_promotion():
+    """The promotion rules that users' own code runs under."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _release_compiled_programs():
     """Each holds memory mappings, of which a process has only so many."""
