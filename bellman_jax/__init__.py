@@ -10,10 +10,13 @@ from bellman_jax.operators.backups import (
     greedy_action,
     greedy_policy,
     q_values,
+    unroll,
 )
+from bellman_jax.operators.rewards import implied_reward, shape_rewards
 from bellman_jax.solvers.discounted import evaluate, solve
 from bellman_jax.solvers.failures import ConvergenceError
 from bellman_jax.solvers.iterates import Iterates, iterates
+from bellman_jax.solvers.occupancy import expected_return, occupancy, stationary_distribution
 from bellman_jax.solvers.solution import Solution
 
 __all__ = [
@@ -26,11 +29,17 @@ __all__ = [
     "bellman_q",
     "bellman_residual",
     "evaluate",
+    "expected_return",
     "greedy_action",
     "greedy_policy",
+    "implied_reward",
     "iterates",
+    "occupancy",
     "problems",
     "q_values",
+    "shape_rewards",
     "solve",
+    "stationary_distribution",
     "testing",
+    "unroll",
 ]

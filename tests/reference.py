@@ -1,6 +1,7 @@
 """Answers that share no code with the library: policy iteration in exact rational arithmetic."""
 
 import dataclasses
+import decimal
 from fractions import Fraction
 
 import numpy as np
@@ -82,9 +83,34 @@ def values(case, policy=None):
         action = np.array(better)
 
 
-def true_error(case, solution, policy=None):
+def soft_values(case, temperature, prior=None, policy=None):
+    """The soft values and action values to 40 digits, optimal by Newton's method or under `policy`."""
+    with decimal.localcontext(prec=70, Emin=decimal.MIN_EMIN):
+        precise = np.vectorize(lambda ratio: decimal.Decimal(ratio.numerator) / ratio.denominator, otypes=[object])
+        transitions, reward = map(precise, tables(case))
+        discount, temperature = decimal.Decimal(float(case.discount)), decimal.Decimal(float(temperature))
+        sign, live = -1 if case.minimize else 1, ~case.terminal
+        log = np.vectorize(lambda number: number.ln() if number else number, otypes=[object])
+
+        def normalized(rows):
+            return rows / rows.sum(1, keepdims=True)
+
+        weight = precise(exact(case.mask)) if prior is None else normalized(precise(exact(prior * case.mask)))
+        current, value = normalized(weight if policy is None else precise(exact(policy))), None
+        while True:
+            earned = (current * (sign * reward - temperature * (log(current) - log(weight)))).sum(1) * live
+            chain = (current[..., None] * transitions).sum(1)
+            last, value = value, solve_linear(np.eye(len(chain), dtype=int) - discount * chain, earned)
+            q = sign * reward + discount * transitions.dot(value)
+            if policy is not None or (last is not None and max(abs(value - last)) <= max(abs(value)) / 10**40):
+                return (np.vectorize(Fraction, otypes=[object])(sign * part) for part in (value, q))
+            top = np.where(weight > 0, q, q.min()).max(1, keepdims=True)
+            current = normalized(weight * np.exp(np.where(weight > 0, q - top, 0) / temperature))
+
+
+def true_error(case, solution, policy=None, temperature=None, prior=None):
     """The largest error of a value or an allowed action value, and the largest value."""
-    value, q = values(case, policy)
+    value, q = values(case, policy) if temperature is None else soft_values(case, temperature, prior, policy)
     allowed = case.mask | case.terminal[:, None]
     errors = [
         *abs(exact(np.asarray(solution.value)) - value),

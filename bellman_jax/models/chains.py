@@ -69,8 +69,12 @@ class SparseChain:
 
     def advance(self, mass: jax.Array) -> jax.Array:
         """Where `mass` lies one step later: the transpose of `expect`."""
-        state, next_state, probability = self.entries()
-        return jnp.zeros_like(mass).at[next_state].add(probability * take(mass, state), wrap_negative_indices=False)
+        result = (
+            jnp.zeros_like(mass).at[self.next_state].add(self.probability * mass[:, None], wrap_negative_indices=False)
+        )
+        for rows in self.extra:
+            result = result.at[rows.next_state].add(rows.probability * take(mass, rows.state)[:, None])
+        return result
 
     def matrix(self) -> jax.Array:
         """The [S, S] transition matrix."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bellman_jax.core.derivatives import stand_in
 from bellman_jax.core.reductions import row_max, row_sum, take_action, unit_roundoff
 from bellman_jax.models.chains import Chain
 
@@ -34,6 +35,7 @@ class Member:
 
     Rewards are maximised, and -inf forbids. Rows are normalised. A terminal state has the single
     action 0, which pays nothing and ends the episode. The end of an episode is worth 0.
+    A `differentiable` member holds no NaN even if it is invalid, so a zero cotangent stays 0.
 
     Attributes:
         reward: [S, A] expected rewards.
@@ -90,6 +92,9 @@ class Member:
         }
         if mdp.given_start is not None:
             self.faults["start"] = ~is_distribution(mdp.given_start)
+        if differentiable:
+            self.discount = stand_in(self.discount, ~self.faults["discount"], 0.0)
+            self.reward = stand_in(self.reward, self.reward < jnp.inf, 0.0)
 
     @property
     def allowed(self) -> jax.Array:

@@ -36,6 +36,11 @@ class Outcomes:
         """The most roundings that one term meets in a sum over a row."""
         return sum_roundings(self.probability.shape[-1], self.probability.dtype)
 
+    @property
+    def has_done(self) -> bool:
+        """Whether outcomes can be marked as ending the episode."""
+        return self.done is not None
+
     def is_legal(self, num_states: int) -> jax.Array:
         """Which outcomes can stand in a row that is used."""
         return self.probability >= 0
@@ -170,6 +175,10 @@ class RaggedTable:
     @property
     def roundings(self) -> int:
         return max(self.short.roundings, *(rows.table.roundings for rows in self.long))
+
+    @property
+    def has_done(self) -> bool:
+        return self.short.has_done
 
     def _per_row(self, measure: Callable[[SparseTable], jax.Array | None]) -> jax.Array | None:
         result = measure(self.short)

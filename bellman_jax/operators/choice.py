@@ -1,28 +1,40 @@
 """The arguments that choose an action rule, and what to say when they are invalid."""
 
+from typing import Any
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from bellman_jax.core.inputs import ArrayLike, as_array, as_indices, batch_axes, common_batch, to_device
+from bellman_jax.core.inputs import AnyArray, ArrayLike, as_array, as_indices, batch_axes, common_batch, to_device
 from bellman_jax.core.pytrees import Batch, Shape, array, pytree
 from bellman_jax.models.faults import describe_fault, describe_weights, first_fault
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Faults, Member
 from bellman_jax.operators.rules import FixedAction, FixedPolicy, Greedy, Rule
+from bellman_jax.operators.soft import Regularized, Regularizer, Soft
 
 
 @pytree
 class Choice:
-    """How actions are chosen: by a given `policy`, a given `action`, or else greedily."""
+    """How actions are chosen: by a given `policy` or `action`, or else optimally. A `temperature` softens it."""
 
     policy: jax.Array | None = array(rank=2, default=None)
     action: jax.Array | None = array(rank=1, default=None)
+    temperature: jax.Array | None = array(rank=0, default=None)
+    prior: jax.Array | None = array(rank=2, default=None)
 
     def rule(self, member: Member) -> Rule:
         """The rule for one batch member."""
+        rule: Rule = Greedy(member)
         if self.policy is not None:
-            return FixedPolicy(member, self.policy)
-        return Greedy(member) if self.action is None else FixedAction(member, self.action)
+            rule = FixedPolicy(member, self.policy)
+        elif self.action is not None:
+            rule = FixedAction(member, self.action)
+        if self.temperature is None:
+            return rule
+        regularizer = Regularizer(member, self.temperature, self.prior)
+        return Regularized(rule, regularizer) if rule.is_linear else Soft(member, regularizer)
 
 
 def as_field(name: str, given: ArrayLike, mdp: MDP, axes: str) -> jax.Array:
@@ -32,7 +44,9 @@ def as_field(name: str, given: ArrayLike, mdp: MDP, axes: str) -> jax.Array:
     return to_device(field, mdp.dtype)
 
 
-def choose(mdp: MDP, policy: ArrayLike = None, action: ArrayLike = None) -> Choice:
+def choose(
+    mdp: MDP, policy: ArrayLike = None, action: ArrayLike = None, temperature: ArrayLike = None, prior: ArrayLike = None
+) -> Choice:
     """The `Choice` that a user's arguments stand for."""
     if not isinstance(mdp, MDP):
         raise TypeError(f"expected an MDP, such as MDP.dense(...) builds; got {type(mdp).__name__}")
@@ -50,13 +64,28 @@ def choose(mdp: MDP, policy: ArrayLike = None, action: ArrayLike = None) -> Choi
         action = as_array("action", action)
         batch_axes("action", action, S=mdp.num_states)
         action = to_device(as_indices(action, mdp.num_actions), np.int32)
-    return Choice(policy, action)
+    if temperature is not None:
+        temperature = as_field("temperature", temperature, mdp, "")
+    if prior is not None:
+        if temperature is None:
+            raise TypeError("prior= needs temperature=, the price of each nat of divergence from it")
+        prior = as_field("prior", _without_underflow(as_array("prior", prior), mdp.dtype), mdp, "SA")
+    return Choice(policy, action, temperature, prior)
+
+
+def _without_underflow(prior: AnyArray, dtype: np.dtype) -> AnyArray:
+    """A prior of 0 would forbid an action that a low temperature still takes. The bound counts this change."""
+    xp: Any = jnp if isinstance(prior, jax.Array) else np
+    tiny = float(np.finfo(dtype).tiny)
+    return xp.where((prior > 0) & (prior < tiny), tiny, prior) if xp is np or prior.dtype != dtype else prior
 
 
 def check_batches(mdp: MDP, choice: Choice, **others: Shape) -> None:
     """Raises ValueError, with names, unless the batch axes of all arguments broadcast."""
-    if (shape := Batch(choice).shape) or any(others.values()):
-        common_batch({"the model": mdp.batch_shape, "the policy": shape, **others})
+    given = {name: leaf for name, leaf in vars(choice).items() if leaf is not None}
+    shapes = dict(zip(given, Batch(choice).leaf_shapes, strict=True)) | others if given else others
+    if any(shapes.values()):
+        common_batch({"the model": mdp.batch_shape, **shapes})
 
 
 @jax.jit
@@ -68,7 +97,8 @@ def describe_choice_fault(mdp: MDP, choice: Choice) -> str | None:
     """What is wrong with an unbatched model or choice, if anything."""
     if (fault := describe_fault(mdp, {})) is not None:
         return fault
-    match first_fault(_faults(mdp, choice), ("action", "forbidden action", "policy", "forbidden policy")):
+    order = ("action", "forbidden action", "policy", "forbidden policy", "temperature", "prior", "outside prior")
+    match first_fault(_faults(mdp, choice), order):
         case "action", (state,):
             return (
                 f"state {state}: the action is out of range; it must be a whole number from 0 to {mdp.num_actions - 1}"
@@ -79,4 +109,11 @@ def describe_choice_fault(mdp: MDP, choice: Choice) -> str | None:
             return f"state {state}: the policy {describe_weights(np.asarray(choice.policy)[state], 'action')}"
         case "forbidden policy", (state, action):
             return f"state {state}: the policy gives positive probability to action {action}, which is forbidden there"
+        case "temperature", _:
+            return f"temperature must be positive and finite, or None for the hard problem; got {choice.temperature}"
+        case "prior", (state,):
+            weights = np.where(Member(mdp).allowed[state], np.asarray(choice.prior)[state], 0)
+            return f"state {state}: over the allowed actions, the prior {describe_weights(weights, 'action')}"
+        case "outside prior", (state, action):
+            return f"state {state}: the policy takes action {action}, whose prior is 0, at an infinite cost"
     return None

@@ -21,6 +21,23 @@ def best_action(q: jax.Array) -> jax.Array:
     return lax.argmax(q, q.ndim - 1, np.int32)
 
 
+def one_hot_policy(action: jax.Array, num_actions: int, dtype: np.dtype) -> jax.Array:
+    """The probabilities that take `action`, and NaN where it is -1."""
+    return jnp.where(action[..., None] < 0, jnp.nan, jax.nn.one_hot(action, num_actions, dtype=dtype))
+
+
+@jax.custom_jvp
+def _best_value(q: jax.Array) -> jax.Array:
+    return row_max(q)
+
+
+@_best_value.defjvp
+def _best_value_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """On a tie this follows the one action that the chain follows."""
+    is_best = jax.nn.one_hot(best_action(*primals), primals[0].shape[-1], dtype=bool)
+    return _best_value(*primals), jnp.where(is_best, tangents[0], 0).sum(-1)
+
+
 class Rule(abc.ABC):
     """An action rule for one model. `faults` says where its own arguments are invalid."""
 
@@ -39,6 +56,14 @@ class Rule(abc.ABC):
     def policy(self, q: jax.Array) -> jax.Array | None:
         """The [S, A] probabilities, or None if they are one-hot at the best action."""
 
+    def log_policy(self, q: jax.Array) -> jax.Array | None:
+        """The logarithm of the policy, or None if taking it afterwards loses nothing."""
+        return None
+
+    def best(self, q: jax.Array) -> jax.Array:
+        """The [S] best actions."""
+        return best_action(q)
+
     @abc.abstractmethod
     def chain(self, q: jax.Array) -> Chain:
         """The chain under that policy."""
@@ -56,7 +81,7 @@ class Greedy(Rule):
     """Takes the best action."""
 
     def value(self, q: jax.Array) -> jax.Array:
-        return row_max(q)
+        return _best_value(q)
 
     def policy(self, q: jax.Array) -> None:
         return None
@@ -106,6 +131,7 @@ class FixedPolicy(Rule):
     def __init__(self, member: Member, policy: jax.Array) -> None:
         super().__init__(member)
         policy = member.at_terminals(member.allowed.astype(policy.dtype), policy)
+        policy = jnp.where(jnp.isnan(policy) & ~member.allowed, 0, policy)
         is_row = is_distribution(policy)
         self.faults = {"policy": ~is_row, "forbidden policy": (policy > 0) & ~member.allowed}
         policy = jnp.where(member.allowed & is_row[:, None], policy, 0)

@@ -1,5 +1,7 @@
 """Optimal values and policy values under a discount."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
@@ -9,6 +11,7 @@ from bellman_jax.core.schedule import over_batch
 from bellman_jax.models.mdp import MDP
 from bellman_jax.operators.choice import Choice, as_field, check_batches, choose
 from bellman_jax.solvers.failures import raise_for_failure
+from bellman_jax.solvers.implicit import solve_batch
 from bellman_jax.solvers.job import Job, solve_member
 from bellman_jax.solvers.methods import METHODS
 from bellman_jax.solvers.solution import Solution
@@ -18,12 +21,15 @@ def solve(
     mdp: MDP,
     tol: ArrayLike = None,
     method: str = "auto",
-    *,
+    temperature: ArrayLike = None,
+    prior: ArrayLike = None,
     initial_value: ArrayLike = None,
     max_iterations: ArrayLike = None,
     throw: bool = True,
 ) -> Solution:
     """The optimal values and actions of a model or a batch, with a true bound on their error.
+
+    Values, action values and a soft policy have derivatives of every order, in forward and reverse mode.
 
     >>> import bellman_jax as bj
     >>> solution = bj.solve(bj.problems.two_states())
@@ -35,6 +41,8 @@ def solve(
         tol: [...] the largest acceptable error. By default about 1e-9 of the largest value, or twice
             what rounding allows if that is more.
         method: "auto", "value_iteration", "policy_iteration" or "modified_policy_iteration".
+        temperature: [...] a positive τ makes the problem soft: a policy also earns τ times its entropy.
+        prior: [..., S, A] probabilities. A policy then pays τ times its KL divergence from them instead.
         initial_value: [..., S] values to start from.
         max_iterations: the most full sweeps. By default more than any method needs.
         throw: whether to fail if `tol` is not met. If False, the estimate so far comes with its true bound.
@@ -44,7 +52,9 @@ def solve(
         ConvergenceError: if `tol` is not met. Under `jit`, `vmap` or `scan` nothing can be raised,
             and the member that failed holds NaN.
     """
-    return _run(make_job(mdp, choose(mdp), tol, method, initial_value, max_iterations, throw))
+    return _run(
+        make_job(mdp, choose(mdp, None, None, temperature, prior), tol, method, initial_value, max_iterations, throw)
+    )
 
 
 def evaluate(
@@ -54,6 +64,8 @@ def evaluate(
     method: str = "auto",
     *,
     action: ArrayLike = None,
+    temperature: ArrayLike = None,
+    prior: ArrayLike = None,
     initial_value: ArrayLike = None,
     max_iterations: ArrayLike = None,
     throw: bool = True,
@@ -71,7 +83,11 @@ def evaluate(
     if policy is None and action is None:
         raise TypeError("evaluate needs policy= (probabilities) or action= (indices)")
     method = "policy_iteration" if method == "closed_form" else method
-    return _run(make_job(mdp, choose(mdp, policy, action), tol, method, initial_value, max_iterations, throw))
+    return _run(
+        make_job(
+            mdp, choose(mdp, policy, action, temperature, prior), tol, method, initial_value, max_iterations, throw
+        )
+    )
 
 
 def make_job(
@@ -109,6 +125,11 @@ def _as_tol(tol: ArrayLike, dtype: np.dtype) -> jax.Array:
 
 
 def _run(job: Job) -> Solution:
-    solution, reports = over_batch(solve_member, job)
+    if is_concrete(job):  # There is no derivative to take, and a custom rule costs more than a small solve.
+        solution, reports = over_batch(solve_member, job)
+    else:
+        solution, reports, _, _ = solve_batch(
+            dataclasses.replace(jax.lax.stop_gradient(job), mdp=job.mdp, choice=job.choice)
+        )
     raise_for_failure(job, reports, solution.iterations)
     return solution

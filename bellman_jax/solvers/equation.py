@@ -54,7 +54,8 @@ class Equation:
         member = self.member
         least = jnp.minimum(self._least_reward, 0)
         worst = jnp.where(member.ends, least / member.complement, 0)  # Without ends, a constant is of no account.
-        surplus = self.reward - least - member.discount * member.ending * worst
+        bonus = self.rule.value(self.reward) - row_max(self.reward)  # What a soft rule adds.
+        surplus = self.reward + bonus[:, None] - least - member.discount * member.ending * worst
         leaving = jnp.where(member.staying() > _STICKY, jnp.maximum(1 - member.staying(), 0), 1)
         value = worst + row_max(surplus / (member.complement + member.discount * leaving))
         return self.centered(member.at_terminals(0, jnp.where(jnp.isfinite(value), value, 0)))
@@ -72,10 +73,7 @@ class Equation:
 
     def linearized(self, gains: jax.Array) -> System:
         """The system whose solution for the residual is a Newton step."""
-        member = self.member
-        return System(
-            self.rule.chain(gains), member.discount, member.complement, jnp.where(member.ends, 0, member.discount)
-        )
+        return System.of(self.member, self.rule.chain(gains))
 
 
 def _extremes(array: jax.Array) -> tuple[jax.Array, ...]:

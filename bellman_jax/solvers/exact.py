@@ -9,10 +9,10 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.loops import when, while_loop
-from bellman_jax.core.reductions import magnitude, matmul, unit_roundoff
+from bellman_jax.core.reductions import matmul, unit_roundoff
 from bellman_jax.models.chains import Chain, SparseChain
-from bellman_jax.solvers.factorization import solve_on_host
-from bellman_jax.solvers.linear import Approximation, System
+from bellman_jax.solvers.factorization import solve_on_host, solve_transposed_on_host
+from bellman_jax.solvers.linear import Approximation, System, Transposed
 
 # Up to here elimination keeps up with LAPACK, and a solver without library calls compiles to one function.
 _ELIMINATION_STATES = 64
@@ -40,10 +40,10 @@ def solve_exactly(system: System, rhs: jax.Array, target: jax.Array) -> Approxim
 
     # Krylov steps suit chains that mix fast but for a few modes, whose factors would fill in.
     # A factorisation suits the rest: cycles, queues and grids.
-    nothing = Approximation(jnp.zeros_like(rhs), rhs, magnitude(rhs))
+    nothing = Approximation(jnp.zeros_like(rhs), rhs, system.norm(rhs))
     krylov = _better(nothing, _checked(system, rhs, _bicgstab(system, rhs, target)))
     enough = jnp.maximum(target, _ENOUGH_PROGRESS * nothing.size)
-    is_short = krylov.size > jnp.maximum(enough, 16 * unit_roundoff(rhs.dtype) * magnitude(krylov.y))
+    is_short = krylov.size > jnp.maximum(enough, 16 * unit_roundoff(rhs.dtype) * system.norm(krylov.y))
     return when(is_short, lambda best: _better(best, _checked(system, rhs, _factorized(system, rhs, is_short))), krylov)
 
 
@@ -64,7 +64,7 @@ def _eliminate(matrix: jax.Array, rhs: jax.Array) -> jax.Array:
 
 def _checked(system: System, rhs: jax.Array, y: jax.Array) -> Approximation:
     residual = rhs - system.apply(y)
-    return Approximation(y, residual, magnitude(residual))
+    return Approximation(y, residual, system.norm(residual))
 
 
 def _better(old: Approximation, new: Approximation) -> Approximation:
@@ -75,9 +75,11 @@ def _factorized(system: System, rhs: jax.Array, is_needed: jax.Array) -> jax.Arr
     assert isinstance(system.chain, SparseChain)
     arguments = (is_needed, *system.chain.entries(), system.discount, system.complement, system.pin, rhs)
 
+    solve = solve_transposed_on_host if isinstance(system, Transposed) else solve_on_host
+
     def on_host(*arguments: jax.Array) -> jax.Array:
         result = jax.ShapeDtypeStruct(rhs.shape, rhs.dtype)
-        return jax.pure_callback(solve_on_host, result, *arguments, vmap_method="sequential")
+        return jax.pure_callback(solve, result, *arguments, vmap_method="sequential")
 
     # A host call cannot be lowered for a platform that this process lacks. Sweeps and Krylov steps then go on alone.
     elsewhere = (lambda *_: jnp.zeros_like(rhs)) if jax.default_backend() == "cpu" else on_host
@@ -94,7 +96,7 @@ class _Krylov(NamedTuple):
 
 def _bicgstab(system: System, rhs: jax.Array, target: jax.Array) -> jax.Array:
     """Van der Vorst's (1992) method. It can break down or diverge, so the result must be checked."""
-    scale = magnitude(rhs)
+    scale = system.norm(rhs)
     rhs, target = rhs / scale, target / scale
     # The usual shadow, the right-hand side, breaks down at once on a cycle. Hashed indices do not.
     index = jnp.arange(1, len(rhs) + 1, dtype=np.uint32) * np.uint32(0x9E3779B1)
@@ -111,7 +113,7 @@ def _bicgstab(system: System, rhs: jax.Array, target: jax.Array) -> jax.Array:
         beta = matmul(shadow, residual) / (along * omega)
         y = state.y + alpha * state.direction + omega * half
         return _Krylov(
-            y, residual, residual + beta * (state.direction - omega * image), magnitude(residual), state.steps + 1
+            y, residual, residual + beta * (state.direction - omega * image), system.norm(residual), state.steps + 1
         )
 
     def unfinished(state: _Krylov) -> jax.Array:

@@ -1,5 +1,6 @@
 """The last resort for a large sparse chain: SciPy's SuperLU on the host, in float64."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 _THIN = 50
 
 
-def solve_on_host(*arguments: Any) -> np.ndarray:
+def solve_on_host(*arguments: Any, transposed: bool = False) -> np.ndarray:
     """Solves a `System`, given as its flat entries and scalars, if the first argument is true."""
     import scipy.sparse  # Slow to import, and most models never get here.
 
@@ -23,9 +24,15 @@ def solve_on_host(*arguments: Any) -> np.ndarray:
     # Without ends the diagonal follows from the rest of its row, so rounding in a row's sum does no harm.
     lost = 0 if pin else np.maximum(1 - np.bincount(state, probability, len(rhs)), 0)
     diagonal = float(complement) + flow.sum(axis=1) + float(discount) * lost
-    x = _solve(scipy.sparse.csc_array(scipy.sparse.diags_array(diagonal) - flow), rhs.astype(np.float64))
+    matrix, exact_rhs = scipy.sparse.diags_array(diagonal) - flow, rhs.astype(np.float64)
+    if transposed and pin:
+        exact_rhs[0] = float(complement) * exact_rhs.sum() - exact_rhs[1:].sum()
+    x = _solve(scipy.sparse.csc_array(matrix.T if transposed else matrix), exact_rhs)
     with np.errstate(over="ignore"):
-        return ((x - x[0]) + float(complement) * x[0] if pin else x).astype(rhs.dtype)
+        return ((x - x[0]) + float(complement) * x[0] if pin and not transposed else x).astype(rhs.dtype)
+
+
+solve_transposed_on_host = functools.partial(solve_on_host, transposed=True)
 
 
 def _solve(matrix: Any, rhs: np.ndarray) -> np.ndarray:

@@ -34,6 +34,8 @@ def iterates(
     *,
     policy: ArrayLike = None,
     action: ArrayLike = None,
+    temperature: ArrayLike = None,
+    prior: ArrayLike = None,
     initial_value: ArrayLike = None,
 ) -> Iterates:
     """The first `steps` iterates from `initial_value`, or from 0, to watch the contraction. This has no derivative.
@@ -47,7 +49,7 @@ def iterates(
     """
     if operator.index(steps) < 1:
         raise ValueError(f"steps must be at least 1; got {steps}")
-    choice = choose(mdp, policy, action)
+    choice = choose(mdp, policy, action, temperature, prior)
     first = np.zeros(mdp.num_states) if initial_value is None else initial_value
     job = make_job(mdp, choice, 0.0, method, first, 1 if method == "value_iteration" else None, throw=False)
     result, reports = over_batch(_record, jax.lax.stop_gradient(_Recording(job, operator.index(steps))))

@@ -11,7 +11,6 @@ from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
 from bellman_jax.models.tables import DenseTable
 from bellman_jax.operators.choice import Choice
-from bellman_jax.operators.rules import Greedy, best_action
 from bellman_jax.solvers.equation import Equation
 from bellman_jax.solvers.exact import DENSE_LU_STATES
 from bellman_jax.solvers.loop import Iterate, Loop, Status, first_status
@@ -33,10 +32,23 @@ class Job:
     @property
     def workspace(self) -> int:
         """Roughly the bytes that one member needs while it is being solved."""
-        states, actions = self.mdp.num_states, self.mdp.num_actions
-        has_matrix = isinstance(self.mdp.table, DenseTable) or states <= DENSE_LU_STATES
-        per_state = (3 + actions // 4) * states * has_matrix + 16 * actions + 32
-        return self.mdp.dtype.itemsize * states * per_state
+        return workspace(self.mdp)
+
+
+def workspace(mdp: MDP) -> int:
+    """Roughly the bytes that a solver needs for one member."""
+    states, actions = mdp.num_states, mdp.num_actions
+    has_matrix = isinstance(mdp.table, DenseTable) or states <= DENSE_LU_STATES
+    return mdp.dtype.itemsize * states * ((3 + actions // 4) * states * has_matrix + 16 * actions + 32)
+
+
+class Outcome(NamedTuple):
+    """A solution and its report. Its values, before any change of sign, are `centered + rate/(1-γ)`."""
+
+    solution: Solution
+    report: jax.Array
+    centered: jax.Array
+    rate: jax.Array
 
 
 class Report(NamedTuple):
@@ -55,7 +67,7 @@ def begin(job: Job) -> tuple[Equation, Loop, Iterate]:
     equation = Equation(rule)
     if job.initial_value is not None:
         h = equation.warm_start(job.initial_value)
-    elif isinstance(rule, Greedy) and job.method != "value_iteration":
+    elif not rule.is_linear and job.method != "value_iteration":
         h = equation.lower_start()
     else:
         h = rule.value(equation.reward)  # The first iterate from 0, which needs no sweep.
@@ -80,16 +92,18 @@ def read_off(equation: Equation, h: jax.Array, last: Iterate, throw: bool) -> So
     def shown(array: jax.Array) -> jax.Array:
         return jnp.where(is_shown, array, jnp.nan)
 
-    policy = equation.rule.policy(last.gains)
+    rule = equation.rule
+    policy, log_policy = jax.tree.map(shown, (rule.policy(last.gains), rule.log_policy(last.gains)))
     return Solution(
         value=shown(member.at_terminals(0, member.sign * ((h + last.residual) + proof.offset))),
         advantage=shown(member.at_terminals(0, member.sign * (last.gains - last.residual[:, None]))),
-        action=jnp.where(is_shown, best_action(last.gains), -1),
+        action=jnp.where(is_shown, rule.best(last.gains), -1),
         error_bound=shown(proof.bound),
         tol=shown(proof.tol),
         converged=converged,
         iterations=last.iterations,
-        mixed_policy=None if policy is None else shown(policy),
+        mixed_policy=policy,
+        mixed_log_policy=log_policy,
     )
 
 
@@ -99,8 +113,16 @@ def report(last: Iterate) -> jax.Array:
     return jnp.stack([last.status.astype(proof.bound.dtype), proof.bound, proof.tol, proof.floor])
 
 
-def solve_member(job: Job) -> tuple[Solution, jax.Array]:
-    """One member's solution and report."""
+def solve_member_for_derivative(job: Job) -> Outcome:
+    """One member's outcome."""
     equation, loop, state = begin(job)
     last = loop.run(state)
-    return read_off(equation, last.h, last, job.throw), report(last)
+    solution = read_off(equation, last.h, last, job.throw)
+    centered, rate = last.h + last.residual, last.certificate.offset * equation.member.complement
+    failed = jnp.isnan(solution.error_bound)
+    return Outcome(solution, report(last), jnp.where(failed, 0, centered), jnp.where(failed, 0, rate))
+
+
+def solve_member(job: Job) -> tuple[Solution, jax.Array]:
+    """One member's solution and report."""
+    return solve_member_for_derivative(job)[:2]

@@ -1,17 +1,25 @@
 """The linear system of a policy's chain, which evaluation, Newton steps and derivatives share."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.loops import while_loop
-from bellman_jax.core.reductions import magnitude
+from bellman_jax.core.reductions import magnitude, row_sum
 from bellman_jax.models.chains import Chain
+from bellman_jax.models.member import Member
 
 
-class System(NamedTuple):
+def pin(member: Member) -> jax.Array:
+    """The `pin` of a member's systems."""
+    return jnp.where(member.ends, 0, member.discount)
+
+
+@dataclasses.dataclass(frozen=True)
+class System:
     """The matrix `I - γP + pin·1·e₀ᵀ`.
 
     If P's rows sum to 1, `I - γP` is nearly singular along the constant vector. `pin = γ` moves that
@@ -23,6 +31,15 @@ class System(NamedTuple):
     discount: jax.Array
     complement: jax.Array
     pin: jax.Array
+
+    @classmethod
+    def of(cls, member: Member, chain: Chain) -> Self:
+        """The system of one of a member's chains."""
+        return cls(chain, member.discount, member.complement, pin(member))
+
+    def norm(self, y: jax.Array) -> jax.Array:
+        """The norm in which γP contracts."""
+        return magnitude(y)
 
     def carry(self, y: jax.Array) -> jax.Array:
         """`y` less the matrix times `y`."""
@@ -39,8 +56,27 @@ class System(NamedTuple):
         return self.complement * identity + self.discount * (identity - transitions) + self.pin * identity[:1]
 
 
+class Transposed(System):
+    """The transpose of a `System`, which moves mass forward along the chain."""
+
+    def norm(self, y: jax.Array) -> jax.Array:
+        return row_sum(jnp.abs(y))
+
+    def carry(self, y: jax.Array) -> jax.Array:
+        return self.discount * self.chain.advance(y) - self._pinned(y)
+
+    def apply(self, y: jax.Array) -> jax.Array:
+        return self.complement * y + self.discount * (y - self.chain.advance(y)) + self._pinned(y)
+
+    def matrix(self) -> jax.Array:
+        return super().matrix().T
+
+    def _pinned(self, y: jax.Array) -> jax.Array:
+        return jnp.where(jnp.arange(len(y)) == 0, self.pin * row_sum(y), 0)
+
+
 class Approximation(NamedTuple):
-    """A solution so far, its residual, and that residual's largest entry."""
+    """A solution so far, its residual, and that residual's norm."""
 
     y: jax.Array
     residual: jax.Array
@@ -61,7 +97,7 @@ def sweep(system: System, rhs: jax.Array, target: jax.Array, budget: jax.Array) 
         _, ahead, _, count = state
         y = rhs + system.carry(ahead)
         ahead = rhs + system.carry(y)
-        return y, ahead, magnitude(ahead - y), count + 2
+        return y, ahead, system.norm(ahead - y), count + 2
 
     first: tuple[jax.Array, ...] = (jnp.zeros_like(rhs), rhs, jnp.full((), jnp.inf, rhs.dtype), jnp.zeros((), np.int32))
     y, ahead, size, count = while_loop(unfinished, two_sweeps, first)

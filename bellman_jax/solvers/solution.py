@@ -1,10 +1,10 @@
 """What a solver returns."""
 
 import jax
-import jax.numpy as jnp
 
+from bellman_jax.core.derivatives import safe_log
 from bellman_jax.core.pytrees import array, pytree
-from bellman_jax.operators.backups import one_hot_policy
+from bellman_jax.operators.rules import one_hot_policy
 
 
 @pytree
@@ -17,7 +17,7 @@ class Solution:
         value: [..., S] state values.
         advantage: [..., S, A] action values less the state's value. It comes from centred values,
             so it is more accurate than `q - value`. Forbidden actions hold -inf (+inf for costs).
-        action: [..., S] best actions against `q`. A tie goes to the lowest index.
+        action: [..., S] best actions against `q`; with a prior, the most probable ones. A tie goes to the lowest index.
         error_bound: [...] bounds on the error of every value and allowed q, rounding included.
         tol: [...] the bounds that were asked for.
         converged: [...] whether `error_bound <= tol`.
@@ -32,6 +32,7 @@ class Solution:
     converged: jax.Array = array(rank=0)
     iterations: jax.Array = array(rank=0)
     mixed_policy: jax.Array | None = array(rank=2)
+    mixed_log_policy: jax.Array | None = array(rank=2)
 
     @property
     def q(self) -> jax.Array:
@@ -40,15 +41,15 @@ class Solution:
 
     @property
     def policy(self) -> jax.Array:
-        """The [..., S, A] probabilities that earn `value`: one-hot from `solve`, as given to `evaluate`."""
+        """The [..., S, A] probabilities that earn `value`: one-hot or Gibbs from `solve`, or as given to `evaluate`."""
         if self.mixed_policy is not None:
             return self.mixed_policy
         return _one_hot(self.action, self.advantage.shape[-1], self.value.dtype)
 
     @property
     def log_policy(self) -> jax.Array:
-        """The logarithm of `policy`."""
-        return jnp.log(self.policy)
+        """The logarithm of `policy`. After a soft `solve` it is right even where `policy` underflows."""
+        return _log(self.policy) if self.mixed_log_policy is None else self.mixed_log_policy
 
 
 @jax.jit
@@ -56,4 +57,5 @@ def _q(value: jax.Array, advantage: jax.Array) -> jax.Array:
     return value[..., None] + advantage
 
 
+_log = jax.jit(safe_log)
 _one_hot = jax.jit(one_hot_policy, static_argnums=(1, 2))

@@ -21,8 +21,8 @@ cases = st.builds(
 )
 
 
-def check(case, solution, policy=None):
-    error, largest = true_error(case, solution, policy)
+def check(case, solution, policy=None, **soft):
+    error, largest = true_error(case, solution, policy, **soft)
     assert error <= float(solution.error_bound)
     assert solution.converged == (solution.error_bound <= solution.tol)
     return largest
@@ -75,3 +75,28 @@ def test_any_warm_start_leads_to_the_answer(drawn, size):
         bj.solve(case.model(), tol=100 * solution.tol / (1 - case.discount), initial_value=solution.value).iterations
         == 1
     )
+
+
+@pytest.mark.parametrize("x64", [True, False])
+@pytest.mark.parametrize(
+    ("dense", "has_prior", "has_policy"), [(False, False, False), (True, True, False), (False, True, True)]
+)
+@settings(max_examples=60)
+@given(cases, st.sampled_from([1e-6, 1e-3, 0.1, 1, 1e3, 1e6]), st.sampled_from([1, 3, 50_000, 50_000]))
+def test_soft_bounds_are_true_and_tight(x64, dense, has_prior, has_policy, drawn, temperature, limit):
+    case = dataclasses.replace(random_case(**drawn, dense=dense), minimize=dense)
+    rng = drawn["rng"]
+    prior = rng.exponential(size=case.mask.shape) ** 8 * (rng.random(case.mask.shape) < 0.7)
+    prior[np.arange(6), case.mask.argmax(1)] += 1e-3
+    policy = rng.random(prior.shape) * (prior > 0) * case.mask
+    soft = {"temperature": temperature, "prior": prior / prior.sum(1, keepdims=True) if has_prior else None}
+    if has_policy:
+        soft["policy"] = policy / policy.sum(1, keepdims=True)
+    with jax.enable_x64(x64):
+        solution = (bj.evaluate if has_policy else bj.solve)(
+            case.model(dense), max_iterations=limit, throw=False, **soft
+        )
+        largest = check(case, solution, **soft)
+        if limit > 3 and case.discount <= 0.999:
+            assert solution.converged
+            assert not x64 or has_policy or solution.error_bound <= 1e-8 * largest + 1e-300

@@ -1,0 +1,62 @@
+"""Solves a chain's linear system in full, for derivatives and occupancies."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from bellman_jax.core.loops import while_loop
+from bellman_jax.core.reductions import magnitude, unit_roundoff
+from bellman_jax.solvers.certificate import SIZE_SHARE
+from bellman_jax.solvers.exact import exact_cost, solve_exactly
+from bellman_jax.solvers.linear import System, sweep
+
+_SWEEPS_PER_ROUND = 24
+_TARGET_ROUNDINGS = 8
+
+
+class _Progress(NamedTuple):
+    y: jax.Array
+    residual: jax.Array
+    size: jax.Array
+    target: jax.Array
+    sweeps: jax.Array
+    is_worth_it: jax.Array
+
+
+def solve_fully(system: System, rhs: jax.Array, patience: jax.Array) -> jax.Array:
+    """The solution for `rhs`, or NaN if its residual cannot be made small.
+
+    The residual ends under 1e-9·(1-γ) of the solution, or at the level of rounding. Sweeps go first,
+    and get `patience` of them before they must show progress. Exact solves do the rest.
+    """
+    scale, roundoff, cost = magnitude(rhs), unit_roundoff(rhs.dtype), exact_cost(system.chain)
+    rhs = rhs / jnp.where(scale > 0, scale, 1)
+    share = jnp.maximum(SIZE_SHARE * system.complement, _TARGET_ROUNDINGS * roundoff)
+
+    def unfinished(state: _Progress) -> jax.Array:
+        return (state.size > state.target) & state.is_worth_it
+
+    def by_sweeps(state: _Progress) -> _Progress:
+        step, count = sweep(system, state.residual, state.target, jnp.int32(_SWEEPS_PER_ROUND))
+        y, sweeps = state.y + step.y, state.sweeps + count
+        target = jnp.maximum(state.target, share * system.norm(y))
+        is_fast = jnp.log(step.size / target) * _SWEEPS_PER_ROUND < cost * jnp.log(state.size / step.size)
+        return _Progress(
+            y, step.residual, step.size, target, sweeps, is_fast | (sweeps < jnp.minimum(patience, int(cost)))
+        )
+
+    def exactly(state: _Progress) -> _Progress:
+        y = state.y + solve_exactly(system, state.residual, state.target).y
+        residual = rhs - system.apply(y)
+        size = system.norm(residual)
+        return _Progress(y, residual, size, share * system.norm(y), state.sweeps, size < 0.5 * state.size)
+
+    size, true = system.norm(rhs), jnp.asarray(True)
+    state = while_loop(
+        unfinished, by_sweeps, _Progress(jnp.zeros_like(rhs), rhs, size, share * size / 2, jnp.int32(0), true)
+    )
+    state = while_loop(unfinished, exactly, state._replace(is_worth_it=true))
+    # Computing a residual rounds too, the more so where many states lead to one.
+    noise = (4 * _TARGET_ROUNDINGS + len(rhs) ** 0.5) * roundoff * system.norm(state.y)
+    return jnp.where(state.size <= jnp.maximum(state.target, noise), scale * state.y, jnp.nan)
