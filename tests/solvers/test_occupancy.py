@@ -32,7 +32,7 @@ def test_occupancy_and_return_match_the_linear_system(seed):
 def test_the_stationary_distribution_is_the_long_run_mean_with_restarts(seed, structure):
     mdp, policy, chain, _ = drawn(seed, structure)
     start = np.asarray(mdp.start)
-    lazy = (np.eye(6) + chain + (1 - chain.sum(1))[:, None] * start) / 2
+    lazy = (np.eye(6) + chain + (1 - chain.sum(1)).round(14)[:, None] * start) / 2
     for _ in range(40):
         lazy = lazy @ lazy
         lazy /= lazy.sum(1, keepdims=True)
