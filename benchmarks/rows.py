@@ -60,6 +60,14 @@ _FROM_NUMPY = (
     dataclasses.replace(_DIRECT, variants="ours:from_numpy"),
     dataclasses.replace(_QUANTECON, variants="loops:quantecon_from_numpy"),
 )
+_GRADIENTS = (
+    dataclasses.replace(_JIT, variants="gradients:ours"),
+    dataclasses.replace(_VMAP, variants="gradients:ours_under_vmap"),
+    Contender("bellman_jax, no jit", "gradients:ours_without_jit"),
+    Contender("optimistix", "gradients:optimistix", "optimistix", side_by_side=True),
+    Contender("jaxopt", "gradients:jaxopt", "jaxopt", thinning=8, side_by_side=True),
+    Contender("unrolled scan", "gradients:unrolled", thinning=8, side_by_side=True),
+)
 _DENSE = partial(problems.dense, states=64, actions=8, discount=0.99)
 
 ROWS = {
@@ -83,6 +91,7 @@ ROWS = {
             _LARGE,
         ),
         Row("maze-large", partial(problems.maze, side=256, discount=0.999), 1, {FASTEST: 5}, _LARGE),
+        Row("soft-gradient", _DENSE, 128, {FASTEST: 15}, _GRADIENTS),
         Row(
             "small",
             partial(problems.dense, states=10, actions=4, discount=0.95),
