@@ -92,7 +92,7 @@ def sum_roundings(width: int, dtype: np.dtype) -> int:
     return math.ceil(math.log2(width / narrow)) + sum_roundings(narrow, dtype)
 
 
-def take(array: jax.Array, index: jax.Array) -> jax.Array:
+def take(array: jax.Array, index: jax.Array | tuple[jax.Array, ...]) -> jax.Array:
     """`array[index]` for indices that are in range wherever the result is used."""
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

@@ -10,7 +10,7 @@ from bellman_jax.core.reductions import SHORT_AXIS, add_pairwise, columns, matmu
 def weighted(rows: jax.Array, weight: jax.Array) -> jax.Array:
     """`rows` times one weight each. A weight of 0 erases its row, NaN included."""
     weight = weight[..., None]
-    return jnp.where(weight > 0, rows * weight, 0)
+    return jnp.where(weight != 0, rows * weight, 0)
 
 
 def sparse_dot(next_state: jax.Array, probability: jax.Array, value: jax.Array) -> jax.Array:
@@ -69,9 +69,8 @@ class SparseChain:
 
     def advance(self, mass: jax.Array) -> jax.Array:
         """Where `mass` lies one step later: the transpose of `expect`."""
-        result = (
-            jnp.zeros_like(mass).at[self.next_state].add(self.probability * mass[:, None], wrap_negative_indices=False)
-        )
+        flow = (self.probability * mass[:, None]).ravel()
+        result = jnp.zeros_like(mass).at[self.next_state.ravel()].add(flow, wrap_negative_indices=False)
         for rows in self.extra:
             result = result.at[rows.next_state].add(rows.probability * take(mass, rows.state)[:, None])
         return result

@@ -47,14 +47,14 @@ class Member:
     """
 
     def __init__(self, mdp: "MDP", *, differentiable: bool = False) -> None:
-        screened = mdp.table.screened(mdp.num_states)
-        table = mdp.table.finite() if differentiable else screened
+        screened = mdp.table if differentiable else mdp.table.screened(mdp.num_states)
+        table = screened.finite() if differentiable else screened
         self.sign = -1 if mdp.minimize else 1
         self.discount = mdp.discount
         self.complement = (1 - mdp.discount) - jax.lax.stop_gradient(mdp.discount_residual)
         self.terminal = mdp.terminal
         self.roundings, self.width = table.roundings, table.width
-        self._table = table.continuing()
+        self._table = (screened.differentiable() if differentiable else screened).continuing()
 
         reward = -mdp.reward if mdp.minimize else mdp.reward
         used = reward != -jnp.inf
@@ -74,7 +74,7 @@ class Member:
             used &= reward != -jnp.inf
             self.reward_error = jnp.where(used, 2 * unit_roundoff(mass.dtype) * size, 0)
 
-        self._scale = jnp.where(used, scale, 0)
+        self._scale = jnp.where(used & is_row, scale, 0)
         self.reward = jnp.where(used, reward, -jnp.inf)
         self.ends, self.ending = jnp.asarray(False), jnp.zeros((), mass.dtype)
         if (ending := table.ending_mass()) is not None:
@@ -115,7 +115,7 @@ class Member:
         return self._normalized(self._table.staying_mass())
 
     def _normalized(self, sums: jax.Array) -> jax.Array:
-        return jnp.where(self._scale > 0, self._scale * sums, 0)
+        return self._scale * jnp.where(self._scale > 0, sums, 0)
 
     def chain_of_action(self, action: jax.Array) -> Chain:
         """The chain under one action [S] in each state."""

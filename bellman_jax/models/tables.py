@@ -5,14 +5,25 @@ and with anything at all in the rows that a model ignores.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
+from bellman_jax.core.derivatives import moving
 from bellman_jax.core.pytrees import array, pytree, static
-from bellman_jax.core.reductions import SHORT_AXIS, add_pairwise, matmul, row_dot, row_sum, sum_roundings, take_action
+from bellman_jax.core.reductions import (
+    SHORT_AXIS,
+    add_pairwise,
+    matmul,
+    row_dot,
+    row_sum,
+    sum_roundings,
+    take,
+    take_action,
+)
 from bellman_jax.models.chains import DenseChain, ExtraRows, SparseChain, sparse_dot, weighted
 
 _CACHED_ENTRIES = 1 << 18
@@ -25,6 +36,7 @@ class Outcomes:
     probability: jax.Array = array(rank=3)
     outcome_reward: jax.Array | None = array(rank=3)
     done: jax.Array | None = array(rank=3)
+    is_screened: bool = static(default=False, kw_only=True)
 
     @property
     def width(self) -> int:
@@ -50,11 +62,11 @@ class Outcomes:
         if self.probability.size > _CACHED_ENTRIES:
             return self
         probability = jnp.where(self.is_legal(num_states), self.probability, jnp.nan)
-        return dataclasses.replace(self, probability=jax.lax.optimization_barrier(probability))
+        return dataclasses.replace(self, probability=jax.lax.optimization_barrier(probability), is_screened=True)
 
     def mass(self, num_states: int) -> jax.Array:
-        """Each row's sum in a screened table, or NaN if it has an illegal outcome."""
-        if self.probability.size <= _CACHED_ENTRIES:
+        """Each row's sum, or NaN if it has an illegal outcome."""
+        if self.is_screened:
             return row_sum(self.probability)
         if self.width <= SHORT_AXIS:
             return row_sum(jnp.where(self.is_legal(num_states), self.probability, jnp.nan))
@@ -80,7 +92,29 @@ class Outcomes:
 
     def finite(self) -> Self:
         """The table with -1 for NaN and infinity: as illegal, but harmless to a derivative."""
-        return dataclasses.replace(self, probability=jnp.where(jnp.isfinite(self.probability), self.probability, -1))
+        return dataclasses.replace(self, probability=_finite(self.probability))
+
+    def differentiable(self) -> Self:
+        """The table whose `expect` has a derivative that no ignored row can spoil."""
+        return self.finite()
+
+
+def _finite(probability: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isfinite(probability), probability, -1)
+
+
+@jax.custom_jvp
+def _product(rows: jax.Array, value: jax.Array) -> jax.Array:
+    return matmul(rows, value)
+
+
+@functools.partial(_product.defjvp, symbolic_zeros=True)
+def _product_jvp(primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]) -> Any:
+    """Only a derivative by the value mixes rows, so only that pays for a finite copy of the table."""
+    (rows, value), (by_rows, by_value) = primals, moving(tangents)
+    terms = [] if by_rows is None else [matmul(by_rows, value)]
+    terms += [] if by_value is None else [matmul(_finite(rows), by_value)]
+    return _product(rows, value), add_pairwise(terms)
 
 
 @pytree
@@ -89,17 +123,19 @@ class DenseTable(Outcomes):
 
     as_product: bool = static(default=False)
 
-    def finite(self) -> Self:
+    def differentiable(self) -> Self:
         """Derivatives are vectorised, and only a matrix product then keeps a shared table shared."""
-        return dataclasses.replace(super().finite(), as_product=True)
+        return dataclasses.replace(self, as_product=True)
 
     def expect(self, value: jax.Array) -> jax.Array:
         """Each row's sum of probability times next value."""
-        return (matmul if self.as_product else row_dot)(self.probability, value)
+        return (_product if self.as_product else row_dot)(self.probability, value)
 
     def staying_mass(self) -> jax.Array:
         """The part of each row's sum that leads back to its own state."""
-        return jnp.diagonal(self.probability, axis1=0, axis2=2).T
+        states, actions, _ = self.probability.shape
+        state, action = (jax.lax.broadcasted_iota(jnp.int32, (states, actions), axis) for axis in (0, 1))
+        return take(self.probability, (state, action, state))
 
     def pick(self, action: jax.Array, weight: jax.Array) -> DenseChain:
         """The chain of each state's row for `action`, times `weight` [S]."""
@@ -208,6 +244,9 @@ class RaggedTable:
 
     def finite(self) -> "RaggedTable":
         return self._per_table(SparseTable.finite)
+
+    def differentiable(self) -> "RaggedTable":
+        return self.finite()
 
     def expect(self, value: jax.Array) -> jax.Array:
         return jnp.asarray(self._per_row(lambda table: table.expect(value)))

@@ -98,35 +98,37 @@ class _Linear:
         return workspace(self.point.mdp)
 
 
-def _gains_of_shift(member: Member, y: jax.Array) -> jax.Array:
-    return jnp.where(member.allowed, member.discount * member.expect(y) - y[:, None] - pin(member) * y[0], 0)
-
-
 def _solve_member(job: _Linear) -> Pair:
     """The shift and gains that undo given changes in the equations, or the transpose of that map."""
+    member = Member(job.point.mdp)
+    rule, gains = job.point.choice.rule(member), jnp.where(member.allowed, job.point.gains, -jnp.inf)
+    if (policy := rule.policy(gains)) is None:
+        policy = one_hot_policy(rule.best(gains), gains.shape[1], gains.dtype)
+    policy = jnp.where(member.allowed, member.at_terminals(1, policy), 0)
+    system, patience = (
+        (Transposed if job.transposed else System).of(member, rule.chain(gains)),
+        16 * job.point.iterations,
+    )
 
-    def add_transposed_gains(rhs: jax.Array, mdp: MDP) -> jax.Array:
-        linear = functools.partial(_gains_of_shift, Member(mdp, differentiable=True))
-        return rhs + jax.linear_transpose(linear, rhs)(job.by_action)[0]
+    def solve_forward(_: Pair) -> Pair:
+        y = solve_fully(system, job.by_state + row_sum(policy * job.by_action), patience)
+        gained = member.discount * member.expect(y) - y[:, None] - system.pin * y[0]
+        return y, job.by_action + jnp.where(member.allowed, gained, 0)
 
-    def solve(_: Pair, point: Point) -> Pair:
-        member = Member(point.mdp)
-        rule, gains = point.choice.rule(member), jnp.where(member.allowed, point.gains, -jnp.inf)
-        if (policy := rule.policy(gains)) is None:
-            policy = one_hot_policy(rule.best(gains), gains.shape[1], gains.dtype)
-        policy, patience = jnp.where(member.allowed, member.at_terminals(1, policy), 0), 16 * point.iterations
-        if not job.transposed:
-            rhs = job.by_state + row_sum(policy * job.by_action)
-            y = solve_fully(System.of(member, rule.chain(gains)), rhs, patience)
-            return y, job.by_action + _gains_of_shift(member, y)
-        rhs = when(jnp.any(job.by_action != 0), add_transposed_gains, job.by_state, point.mdp)
-        visits = solve_fully(Transposed.of(member, rule.chain(gains)), rhs, patience)
+    def add_transposed_gains(rhs: jax.Array, weight: jax.Array) -> jax.Array:
+        moves = Transposed.of(member, member.chain_of_policy(weight))
+        by_state = row_sum(weight)
+        return rhs + member.discount * moves.chain.advance(jnp.ones_like(rhs)) - by_state - moves.pinned(by_state)
+
+    def solve_transposed(_: Pair) -> Pair:
+        weight = jnp.where(member.allowed, job.by_action, 0)
+        visits = solve_fully(system, when(jnp.any(weight != 0), add_transposed_gains, job.by_state, weight), patience)
         return visits, job.by_action + policy * visits[:, None]
 
     is_moved = jnp.any(job.by_state != 0) | jnp.any(job.by_action != 0)
     fill = jnp.where(is_moved, jnp.nan, 0).astype(job.by_state.dtype)
     unsolved = jnp.full_like(job.by_state, fill), jnp.full_like(job.by_action, fill)
-    return when(is_moved & ~job.point.failed, solve, unsolved, job.point)
+    return when(is_moved & ~job.point.failed, solve_transposed if job.transposed else solve_forward, unsolved)
 
 
 def _push(function: Callable[[Point], Any], point: Point, **tangents: Any) -> Any:
@@ -136,15 +138,19 @@ def _push(function: Callable[[Point], Any], point: Point, **tangents: Any) -> An
 def response(point: Point, changes: Pair, **tangents: Any) -> dict[str, jax.Array | None]:
     """The tangents of `_results`, given those of `mdp` and `choice` and what they change in `_equations`."""
 
-    def product(unknowns: Pair) -> Pair:
-        return jax.tree.map(jnp.negative, _push(_equations, point, shift=unknowns[0], gains=unknowns[1]))
+    # JAX 0.10 cannot transpose a solve of which one part is constant, so the two travel as one array.
+    def join(pair: Pair) -> jax.Array:
+        return jnp.concatenate([pair[0][..., None], pair[1]], -1)
 
-    def solve(transposed: bool, _: Any, rhs: Pair) -> Pair:
-        return over_batch(_solve_member, _Linear(point, *rhs, transposed))
+    def product(unknowns: jax.Array) -> jax.Array:
+        return -join(_push(_equations, point, shift=unknowns[..., 0], gains=unknowns[..., 1:]))
 
-    shift, gains = lax.custom_linear_solve(
-        product, changes, functools.partial(solve, False), functools.partial(solve, True)
-    )
+    def solve(transposed: bool, _: Any, rhs: jax.Array) -> jax.Array:
+        return join(over_batch(_solve_member, _Linear(point, rhs[..., 0], rhs[..., 1:], transposed)))
+
+    solvers = functools.partial(solve, False), functools.partial(solve, True)
+    unknowns = lax.custom_linear_solve(product, join(changes), *solvers)
+    shift, gains = unknowns[..., 0], unknowns[..., 1:]
     return _push(_results, point, shift=shift, gains=gains, **tangents)
 
 

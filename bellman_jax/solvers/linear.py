@@ -63,15 +63,16 @@ class Transposed(System):
         return row_sum(jnp.abs(y))
 
     def carry(self, y: jax.Array) -> jax.Array:
-        return self.discount * self.chain.advance(y) - self._pinned(y)
+        return self.discount * self.chain.advance(y) - self.pinned(y)
 
     def apply(self, y: jax.Array) -> jax.Array:
-        return self.complement * y + self.discount * (y - self.chain.advance(y)) + self._pinned(y)
+        return self.complement * y + self.discount * (y - self.chain.advance(y)) + self.pinned(y)
 
     def matrix(self) -> jax.Array:
         return super().matrix().T
 
-    def _pinned(self, y: jax.Array) -> jax.Array:
+    def pinned(self, y: jax.Array) -> jax.Array:
+        """The pin's part of the matrix times `y`."""
         return jnp.where(jnp.arange(len(y)) == 0, self.pin * row_sum(y), 0)
 
 

@@ -1,5 +1,6 @@
 """Solves a chain's linear system in full, for derivatives and occupancies."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -47,7 +48,9 @@ def solve_fully(system: System, rhs: jax.Array, patience: jax.Array) -> jax.Arra
         )
 
     def exactly(state: _Progress) -> _Progress:
-        y = state.y + solve_exactly(system, state.residual, state.target).y
+        # Or XLA would factorise before the loop, whether it runs or not.
+        residual, chain = jax.lax.optimization_barrier((state.residual, system.chain))
+        y = state.y + solve_exactly(dataclasses.replace(system, chain=chain), residual, state.target).y
         residual = rhs - system.apply(y)
         size = system.norm(residual)
         return _Progress(y, residual, size, share * system.norm(y), state.sweeps, size < 0.5 * state.size)
