@@ -18,9 +18,12 @@ from bellman_jax.solvers.failures import ConvergenceError
 from bellman_jax.solvers.iterates import Iterates, iterates
 from bellman_jax.solvers.occupancy import expected_return, occupancy, stationary_distribution
 from bellman_jax.solvers.solution import Solution
+from bellman_jax.solvers.undiscounted.average import AverageSolution, solve_average
+from bellman_jax.solvers.undiscounted.reach import reach_cost, reach_probability
 
 __all__ = [
     "MDP",
+    "AverageSolution",
     "ConvergenceError",
     "Iterates",
     "Solution",
@@ -37,8 +40,11 @@ __all__ = [
     "occupancy",
     "problems",
     "q_values",
+    "reach_cost",
+    "reach_probability",
     "shape_rewards",
     "solve",
+    "solve_average",
     "stationary_distribution",
     "testing",
     "unroll",

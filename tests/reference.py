@@ -8,6 +8,8 @@ import numpy as np
 
 import bellman_jax as bj
 
+ALMOST_ONE = 1 - Fraction(1, 2**150)
+
 exact = np.vectorize(lambda number: Fraction(float(number)), otypes=[object])
 
 
@@ -60,7 +62,9 @@ def values(case, policy=None):
     """The exact values and action values, optimal or under `policy`."""
     transitions, reward = tables(case)
     states, actions = reward.shape
-    discount, sign = Fraction(float(case.discount)), -1 if case.minimize else 1
+    # A discount of None is so close to 1 that it gives total and average rewards to every digit of a float.
+    discount = ALMOST_ONE if case.discount is None else Fraction(float(case.discount))
+    sign = -1 if case.minimize else 1
     allowed = case.mask | case.terminal[:, None]
 
     def evaluate(weights):

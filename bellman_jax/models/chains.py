@@ -42,6 +42,10 @@ class DenseChain:
         """The [S, S] transition matrix."""
         return self.probability if self.weight is None else weighted(self.probability, self.weight)
 
+    def merged(self, source: jax.Array, root: jax.Array) -> "DenseChain":
+        """The chain in which each set of states has the row of its `source` [S] state. Read values at its `root` [S]."""
+        return jax.tree.map(lambda leaf: take(leaf, source), self)
+
 
 @pytree
 class ExtraRows:
@@ -79,6 +83,18 @@ class SparseChain:
         """The [S, S] transition matrix."""
         state, next_state, probability = self.entries()
         return jnp.zeros((len(self.probability),) * 2, probability.dtype).at[state, next_state].add(probability)
+
+    def merged(self, source: jax.Array, root: jax.Array) -> "SparseChain":
+        """As for a `DenseChain`. A long row goes to the root alone, so every move leads there."""
+        extra = tuple(
+            ExtraRows(
+                root[rows.state],
+                take(root, rows.next_state),
+                jnp.where((source[rows.state] == rows.state)[:, None], rows.probability, 0),
+            )
+            for rows in self.extra
+        )
+        return SparseChain(take(root, take(self.next_state, source)), take(self.probability, source), extra)
 
     def entries(self) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Flat states, next states and probabilities. A next state of probability 0 may be out of range."""

@@ -1,12 +1,13 @@
 """The public model."""
 
+import dataclasses
 from typing import Any, TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.inputs import ArrayLike, to_device
 from bellman_jax.core.pytrees import Batch, Shape, array, is_concrete, pytree, static
 from bellman_jax.models.faults import check_model
 from bellman_jax.models.fields import TABLE_FIELDS, as_arrays, assemble
@@ -54,6 +55,8 @@ class MDP:
     given_start: jax.Array | None = array(rank=1)
     minimize: bool = static()
     normalize: bool = static()
+    # Whether the discount was a concrete 1 for the whole batch, which makes `solve` find the total reward.
+    undiscounted: bool = static()
 
     @staticmethod
     def dense(
@@ -111,7 +114,12 @@ class MDP:
         if unknown := sorted(changes.keys() - given.keys()):
             raise TypeError(f"cannot replace {unknown[0]}; this model's fields are {', '.join(given)}")
         ragged = self.table if isinstance(self.table, RaggedTable) else None
-        return _build(given | changes, ragged, None if "discount" in changes else self.discount_residual)
+        return _build(given | changes, ragged, None if "discount" in changes else self)
+
+    def without_discount(self) -> "MDP":
+        """The model at a discount of 1, with its batch shape kept."""
+        one, zero = (to_device(np.asarray(fill), self.dtype, self.discount.shape) for fill in (1, 0))
+        return dataclasses.replace(self, discount=one, discount_residual=zero, undiscounted=True)
 
     @property
     def num_states(self) -> int:
@@ -198,14 +206,19 @@ def _complete(options: Options) -> dict[str, Any]:
     return dict.fromkeys(Options.__annotations__) | dict(options)
 
 
-def _build(given: dict[str, Any], ragged: RaggedTable | None = None, discount_residual: jax.Array | None = None) -> MDP:
+def _build(given: dict[str, Any], ragged: RaggedTable | None = None, same_discount: MDP | None = None) -> MDP:
     flags: dict[str, Any] = {name: bool(given[name]) for name in ("minimize", "normalize")}
     # Concrete input stays concrete, and is checked, even inside a function that is being traced.
     with jax.ensure_compile_time_eval():
         arrays, dtype = as_arrays({name: value for name, value in given.items() if name not in flags})
         if ragged is not None:
             dtype = np.result_type(dtype, ragged.short.probability.dtype)
-        mdp = MDP(**assemble(arrays, dtype, ragged, discount_residual), **flags)
+        if same_discount is None:
+            residual, discount = None, arrays["discount"]
+            flags["undiscounted"] = is_concrete(discount) and bool((np.asarray(discount) == 1).all())
+        else:
+            residual, flags["undiscounted"] = same_discount.discount_residual, same_discount.undiscounted
+        mdp = MDP(**assemble(arrays, dtype, ragged, residual), **flags)
     if is_concrete(mdp):
         with jax.core.eval_context():
             check_model(mdp, arrays)

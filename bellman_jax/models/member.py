@@ -1,5 +1,6 @@
 """One model of a batch, in the form that operators and solvers compute with."""
 
+import copy
 from typing import TYPE_CHECKING
 
 import chex
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.derivatives import stand_in
+from bellman_jax.core.inputs import AnyArray
 from bellman_jax.core.reductions import row_max, row_sum, take_action, unit_roundoff
 from bellman_jax.models.chains import Chain
 
@@ -96,6 +98,23 @@ class Member:
             self.discount = stand_in(self.discount, ~self.faults["discount"], 0.0)
             self.reward = stand_in(self.reward, self.reward < jnp.inf, 0.0)
 
+    def changed(
+        self, *, reward: jax.Array | None = None, stops: jax.Array | None = None, terminal: jax.Array | None = None
+    ) -> "Member":
+        """The member with another `reward`, with actions [S, A] that end the episode, or with more terminal states."""
+        member = copy.copy(self)
+        if reward is not None:
+            member.reward = reward
+        if stops is not None:
+            member._scale, member.ending = jnp.where(stops, 0, self._scale), jnp.where(stops, 1, self.ending)
+        if terminal is not None:
+            member.terminal = terminal if self.terminal is None else terminal | self.terminal
+            member._scale = member.at_terminals(0, member._scale)
+            only_first = np.where(np.arange(self.reward.shape[1]) == 0, 0, -np.inf).astype(self.reward.dtype)
+            member.reward = member.at_terminals(only_first[None], member.reward)
+        member.ends |= stops is not None or terminal is not None
+        return member
+
     @property
     def allowed(self) -> jax.Array:
         """[S, A] flags of the actions that can be taken."""
@@ -125,7 +144,7 @@ class Member:
         """The chain under action probabilities [S, A]."""
         return self._table.mix(policy * self._scale)
 
-    def at_terminals(self, fill: float | jax.Array, array: jax.Array) -> jax.Array:
+    def at_terminals(self, fill: float | AnyArray, array: jax.Array) -> jax.Array:
         """`array` [S, ...] with `fill` for the terminal states."""
         if self.terminal is None:
             return array

@@ -85,6 +85,10 @@ class Outcomes:
         infinite = jnp.where(~is_finite & (self.probability > 0), jax.lax.stop_gradient(self.outcome_reward), 0)
         return row_sum(self.probability * transform(jnp.where(is_finite, self.outcome_reward, 0)) + transform(infinite))
 
+    def mapped(self, change: Callable[[Any], Any]) -> Self:
+        """The table with `change` applied to each rectangular part of it."""
+        return change(self)
+
     def continuing(self) -> Self:
         """The table of only those outcomes after which the episode goes on."""
         probability = self.probability if self.done is None else jnp.where(self.done, 0, self.probability)
@@ -223,7 +227,7 @@ class RaggedTable:
                 result = result.at[rows.state, rows.action].set(part[:, 0], unique_indices=True)
         return result
 
-    def _per_table(self, change: Callable[[SparseTable], SparseTable]) -> "RaggedTable":
+    def mapped(self, change: Callable[[SparseTable], SparseTable]) -> "RaggedTable":
         long = tuple(dataclasses.replace(rows, table=change(rows.table)) for rows in self.long)
         return RaggedTable(change(self.short), long)
 
@@ -237,13 +241,13 @@ class RaggedTable:
         return self._per_row(lambda table: table.reward_mass(transform))
 
     def continuing(self) -> "RaggedTable":
-        return self._per_table(SparseTable.continuing)
+        return self.mapped(SparseTable.continuing)
 
     def screened(self, num_states: int) -> "RaggedTable":
-        return self._per_table(lambda table: table.screened(num_states))
+        return self.mapped(lambda table: table.screened(num_states))
 
     def finite(self) -> "RaggedTable":
-        return self._per_table(SparseTable.finite)
+        return self.mapped(SparseTable.finite)
 
     def differentiable(self) -> "RaggedTable":
         return self.finite()

@@ -44,7 +44,8 @@ def grid_world(
     """A grid world from a text map, one row a line. Spaces and blank lines are ignored.
 
     `.` and `F` are floor, `#` is a wall and `S` a start. `G` is a goal that pays 1, and `H` a hole
-    that pays 0. Walls and exits are terminal states.
+    that pays 0. Walls and exits are terminal states. The rewards depend on where a move lands, so they
+    are the model's `outcome_reward`; replace that with None to use rewards of your own.
 
     >>> import bellman_jax as bj
     >>> bj.solve(bj.problems.grid_world("S . G", discount=0.5)).value.tolist()

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.reductions import largest, magnitude, unit_roundoff
+from bellman_jax.models.member import Member
 from bellman_jax.solvers.equation import Equation
 
 # The default tolerance asks for these shares of the values' size and of their radius.
@@ -47,47 +48,51 @@ class Certificate(NamedTuple):
     goal: jax.Array
 
 
+def q_rounding(member: Member, reward: jax.Array) -> jax.Array:
+    """What an allowed action value adds to the error of the values. It is large for a huge penalty."""
+    error = 8 * unit_roundoff(reward.dtype) * jnp.abs(reward)
+    return magnitude(
+        jnp.where(member.allowed, error if member.reward_error is None else error + member.reward_error, 0)
+    )
+
+
 class Certifier:
-    """Certifies iterates of one equation against `tol`, or against the default tolerance."""
+    """Certifies iterates of one discounted equation against `tol`, or against the default tolerance."""
 
     def __init__(self, equation: Equation, tol: jax.Array | None) -> None:
-        self._equation, self._tol = equation, tol
-        member = equation.member
-        self._roundoff = unit_roundoff(equation.reward.dtype)
-        # A huge penalty on an action that is never taken costs only the rounding of its own q.
-        q_error = 8 * self._roundoff * jnp.abs(equation.reward)
-        if member.reward_error is not None:
-            q_error += member.reward_error
-        self._q_error = magnitude(jnp.where(member.allowed, q_error, 0))
+        self.equation, self.tol = equation, tol
+        self.roundoff = unit_roundoff(equation.reward.dtype)
+        self._q_error = q_rounding(equation.member, equation.reward)
+
+    def measure(self, h: jax.Array, gains: jax.Array, residual: jax.Array) -> tuple[jax.Array, ...]:
+        """The residual's centre and radius, the spread of `h`, and the residual's errors from the sweep and the rule."""
+        equation, member = self.equation, self.equation.member
+        error = equation.rule.error(gains, _GAIN_ROUNDINGS)
+        high, negated_low, spread, rule_error = largest(residual, -residual, jnp.abs(h), error)
+        sweep_error = self.roundoff * spread * (member.discount * (2 * member.roundings + 17) + 6 * member.complement)
+        underflow = float(np.finfo(h.dtype).tiny) * (member.width + 16)
+        return *equation.interval(high, negated_low), spread, sweep_error, rule_error + underflow
 
     def __call__(self, h: jax.Array, gains: jax.Array, residual: jax.Array) -> Certificate:
-        equation, roundoff = self._equation, self._roundoff
-        member = equation.member
-        discount, complement = member.discount, member.complement
-        high, negated_low, spread, rule_error = largest(
-            residual, -residual, jnp.abs(h), equation.rule.error(gains, _GAIN_ROUNDINGS)
-        )
-        center, radius = equation.interval(high, negated_low)
+        equation, roundoff = self.equation, self.roundoff
+        discount, complement = equation.member.discount, equation.member.complement
+        center, radius, spread, sweep_error, rule_error = self.measure(h, gains, residual)
         offset = (equation.reward_center + discount * center) / complement
-        size = jnp.abs(offset) + spread
-
-        sweep_error = roundoff * spread * (discount * (2 * member.roundings + 17) + 6 * complement)
-        underflow = float(np.finfo(h.dtype).tiny) * (member.width + 16)
-        noise = sweep_error + rule_error + underflow
+        size, noise = jnp.abs(offset) + spread, sweep_error + rule_error
         final_error = roundoff * (
             8 * jnp.abs(offset) + 2 * jnp.abs(equation.reward_center) / complement + 20 * spread + 4 * radius
         )
         floor = noise / complement + final_error
         value_bound = (1 + 16 * roundoff) * (discount * radius / complement + floor)
 
-        if self._tol is None:
+        if self.tol is None:
             attainable = jnp.minimum(2 * sweep_error / complement, USELESS_SHARE * size)
             wanted = jnp.maximum(jnp.minimum(SIZE_SHARE * size, RADIUS_SHARE * spread), attainable)
-            aim = wanted + 2 * (rule_error + underflow) / complement + 1.01 * final_error
+            aim = wanted + 2 * rule_error / complement + 1.01 * final_error
             # The values must meet the aim alone, or the rounding of a huge q would excuse any error in them.
             tol = jnp.where(value_bound <= aim, aim + self._q_error, aim)
         else:
-            aim = tol = self._tol
+            aim = tol = self.tol
             floor += self._q_error
         goal = jnp.maximum((aim - floor) * complement, noise / 8)
         return Certificate(center, radius, spread, noise, offset, value_bound + self._q_error, floor, tol, goal)

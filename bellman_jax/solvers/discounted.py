@@ -1,20 +1,19 @@
-"""Optimal values and policy values under a discount."""
+"""Optimal values and policy values: discounted, or in total at a discount of 1."""
 
 import dataclasses
 
 import jax
-import numpy as np
 
-from bellman_jax.core.inputs import ArrayLike, as_array, to_device
+from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.core.pytrees import is_concrete
 from bellman_jax.core.schedule import over_batch
 from bellman_jax.models.mdp import MDP
-from bellman_jax.operators.choice import Choice, as_field, check_batches, choose
+from bellman_jax.operators.choice import choose
 from bellman_jax.solvers.failures import raise_for_failure
 from bellman_jax.solvers.implicit import solve_batch
-from bellman_jax.solvers.job import Job, solve_member
-from bellman_jax.solvers.methods import METHODS
+from bellman_jax.solvers.job import Job, make_job, solve_member
 from bellman_jax.solvers.solution import Solution
+from bellman_jax.solvers.undiscounted.total import TotalJob, solve_total
 
 
 def solve(
@@ -90,41 +89,9 @@ def evaluate(
     )
 
 
-def make_job(
-    mdp: MDP,
-    choice: Choice,
-    tol: ArrayLike,
-    method: str,
-    initial_value: ArrayLike,
-    max_iterations: ArrayLike,
-    throw: bool,
-) -> Job:
-    """The job that a user's arguments stand for."""
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}; got {method!r}")
-    shapes = {}
-    if tol is not None:
-        tol = _as_tol(tol, mdp.dtype)
-        shapes["tol"] = tol.shape
-    if initial_value is not None:
-        initial_value = as_field("initial_value", initial_value, mdp, "S")
-        shapes["initial_value"] = initial_value.shape[:-1]
-    if max_iterations is not None:
-        limit = as_array("max_iterations", max_iterations)
-        max_iterations = to_device(np.clip(limit, 0, 2.0**30) if is_concrete(limit) else limit, np.int32)
-        shapes["max_iterations"] = max_iterations.shape
-    check_batches(mdp, choice, **shapes)
-    return Job(mdp, choice, tol, initial_value, max_iterations, method, bool(throw))
-
-
-def _as_tol(tol: ArrayLike, dtype: np.dtype) -> jax.Array:
-    tol = as_array("tol", tol)
-    return to_device(
-        np.minimum(tol, float(np.finfo(dtype).max), dtype=float) if isinstance(tol, np.ndarray) else tol, dtype
-    )
-
-
 def _run(job: Job) -> Solution:
+    if job.mdp.undiscounted:
+        return solve_total(TotalJob(job))
     if is_concrete(job):  # There is no derivative to take, and a custom rule costs more than a small solve.
         solution, reports = over_batch(solve_member, job)
     else:

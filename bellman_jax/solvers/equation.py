@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from bellman_jax.core.reductions import largest, row_max
 from bellman_jax.operators.rules import Rule
-from bellman_jax.solvers.linear import System
+from bellman_jax.solvers.linear import System, least_complement
 
 # Counting lesser chances of staying only makes the first iterate ragged.
 _STICKY = 0.9
@@ -20,6 +20,7 @@ class Equation:
 
     Attributes:
         reward_center: the constant taken out of every reward.
+        reward_radius: how far from that the reward of a state can be, under the rule.
         reward: the [S, A] rewards that remain.
     """
 
@@ -27,7 +28,7 @@ class Equation:
         self.rule = rule
         self.member = member = rule.member
         high, negated_low = _extremes(rule.value(member.reward))
-        self.reward_center, self._reward_radius = self.interval(high, negated_low)
+        self.reward_center, self.reward_radius = self.interval(high, negated_low)
         self._least_reward = -negated_low - self.reward_center
         self.reward = member.reward - self.reward_center
 
@@ -53,16 +54,18 @@ class Equation:
         """
         member = self.member
         least = jnp.minimum(self._least_reward, 0)
-        worst = jnp.where(member.ends, least / member.complement, 0)  # Without ends, a constant is of no account.
+        complement = jnp.where(member.complement > 0, member.complement, 1 / (4 * len(self.reward)))
+        worst = jnp.where(member.ends, least / complement, 0)  # Without ends, a constant is of no account.
         bonus = self.rule.value(self.reward) - row_max(self.reward)  # What a soft rule adds.
         surplus = self.reward + bonus[:, None] - least - member.discount * member.ending * worst
         leaving = jnp.where(member.staying() > _STICKY, jnp.maximum(1 - member.staying(), 0), 1)
-        value = worst + row_max(surplus / (member.complement + member.discount * leaving))
+        value = worst + row_max(surplus / (complement + member.discount * leaving))
         return self.centered(member.at_terminals(0, jnp.where(jnp.isfinite(value), value, 0)))
 
     def warm_start(self, value: jax.Array) -> jax.Array:
         """A user's first iterate, within the range that the solution must lie in."""
-        reach = self._reward_radius / self.member.complement
+        complement = self.member.complement
+        reach = self.reward_radius / jnp.where(complement > 0, complement, least_complement(value.dtype))
         return jnp.clip(self.centered(self.member.at_terminals(0, self.member.sign * value)), -reach, reach)
 
     def gains(self, h: jax.Array) -> jax.Array:

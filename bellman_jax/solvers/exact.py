@@ -1,5 +1,6 @@
 """Solves a chain's linear system when sweeps are too slow: by LU, BiCGSTAB or a sparse factorisation."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from bellman_jax.core.loops import when, while_loop
 from bellman_jax.core.reductions import matmul, unit_roundoff
 from bellman_jax.models.chains import Chain, SparseChain
 from bellman_jax.solvers.factorization import solve_on_host, solve_transposed_on_host
-from bellman_jax.solvers.linear import Approximation, System, Transposed
+from bellman_jax.solvers.linear import Approximation, System, Transposed, least_complement
 
 # Up to here elimination keeps up with LAPACK, and a solver without library calls compiles to one function.
 _ELIMINATION_STATES = 64
@@ -33,10 +34,12 @@ def exact_cost(chain: Chain) -> float:
 
 def solve_exactly(system: System, rhs: jax.Array, target: jax.Array) -> Approximation:
     """A solution whose residual meets `target` as far as rounding allows. The caller checks that."""
+    complement = jnp.where(system.complement == 0, least_complement(rhs.dtype), system.complement)
+    regular = dataclasses.replace(system, complement=complement)
     if len(rhs) <= _ELIMINATION_STATES:
-        return _checked(system, rhs, _eliminate(system.matrix(), rhs))
+        return _checked(system, rhs, _eliminate(regular.matrix(), rhs))
     if not isinstance(system.chain, SparseChain) or len(rhs) <= DENSE_LU_STATES:
-        return _checked(system, rhs, jax.scipy.linalg.lu_solve(jax.scipy.linalg.lu_factor(system.matrix()), rhs))
+        return _checked(system, rhs, jax.scipy.linalg.lu_solve(jax.scipy.linalg.lu_factor(regular.matrix()), rhs))
 
     # Krylov steps suit chains that mix fast but for a few modes, whose factors would fill in.
     # A factorisation suits the rest: cycles, queues and grids.
@@ -44,7 +47,13 @@ def solve_exactly(system: System, rhs: jax.Array, target: jax.Array) -> Approxim
     krylov = _better(nothing, _checked(system, rhs, _bicgstab(system, rhs, target)))
     enough = jnp.maximum(target, _ENOUGH_PROGRESS * nothing.size)
     is_short = krylov.size > jnp.maximum(enough, 16 * unit_roundoff(rhs.dtype) * system.norm(krylov.y))
-    return when(is_short, lambda best: _better(best, _checked(system, rhs, _factorized(system, rhs, is_short))), krylov)
+
+    def factorize(best: Approximation) -> Approximation:
+        # Judged in the regular system: where a policy never ends, no step lowers the true residual.
+        y = _factorized(regular, rhs, is_short)
+        return _checked(system, rhs, jnp.where(_checked(regular, rhs, y).size < best.size, y, best.y))
+
+    return when(is_short, factorize, krylov)
 
 
 def _eliminate(matrix: jax.Array, rhs: jax.Array) -> jax.Array:

@@ -9,7 +9,10 @@ from bellman_jax.operators.choice import describe_choice_fault
 from bellman_jax.solvers.job import Job, Report
 from bellman_jax.solvers.loop import Status
 
-UNDISCOUNTED = "the discount is 1, and an infinite horizon needs one below 1; pass discount= when building the model"
+UNDISCOUNTED = (
+    "the discount is 1, which needs `solve` or `evaluate` on a model that was built with a concrete discount of 1 "
+    "for its whole batch; otherwise pass a discount below 1"
+)
 
 
 class ConvergenceError(RuntimeError):
@@ -57,6 +60,13 @@ def _describe_failure(job: Job, report: Report, iterations: int) -> str:
     is_single = dtype == np.float32
     if report.status == Status.OVERFLOW:
         return f"the values overflow {dtype}; scale the rewards down" + (f", or {FLOAT64_ADVICE}" if is_single else "")
+    cure = FLOAT64_ADVICE if is_single else "lower the discount; float64 is the widest type"
+    if report.status == Status.UNPROVED:
+        if job.choice.temperature is not None:
+            cure = f"mark absorbing states as terminal, where no entropy is earned, or {cure}"
+        return f"no bound on the total reward could be proved: it is infinite, or episodes last too long for {dtype}. To go on, {cure}"
+    if report.status == Status.SEVERAL_GAINS:
+        return f"no one gain could be certified for all states: they may differ by {2 * report.bound:.3g}"
     reached = (
         f"did not converge: after {iterations} iterations the error bound is {report.bound:.3g}, "
         f"above tol = {report.tol:.3g}"
@@ -64,5 +74,4 @@ def _describe_failure(job: Job, report: Report, iterations: int) -> str:
     if report.status == Status.OUT_OF_ITERATIONS:
         other_method = "" if job.method == "auto" else ', use method="auto"'
         return f"{reached}. Raise max_iterations{other_method}, or pass throw=False for the estimate so far"
-    cure = FLOAT64_ADVICE if is_single else "lower the discount; float64 is the widest type"
     return f"{reached}. Rounding in {dtype} alone allows an error of {report.floor:.3g}. Raise tol, or {cure}"

@@ -154,6 +154,11 @@ def response(point: Point, changes: Pair, **tangents: Any) -> dict[str, jax.Arra
     return _push(_results, point, shift=shift, gains=gains, **tangents)
 
 
+def tangents_at(point: Point, mdp: MDP, choice: Choice) -> dict[str, Any]:
+    """The tangents of `_results`, given those of the point's `mdp` and `choice`."""
+    return response(point, _push(_equations, point, mdp=mdp, choice=choice), mdp=mdp, choice=choice)
+
+
 @jax.jit
 def _tangents(job: Job, outcome: Outcome, mdp: MDP, choice: Choice) -> dict[str, jax.Array | None]:
     solution = outcome.solution
@@ -161,7 +166,7 @@ def _tangents(job: Job, outcome: Outcome, mdp: MDP, choice: Choice) -> dict[str,
     h, rate, gains = outcome.centered, outcome.rate, stand_in(gains, ~jnp.isnan(gains), 0.0)
     failed = jnp.isnan(solution.error_bound)
     point = Point(job.mdp, job.choice, h, rate, jnp.zeros_like(h), gains, failed, solution.iterations)
-    return response(point, _push(_equations, point, mdp=mdp, choice=choice), mdp=mdp, choice=choice)
+    return tangents_at(point, mdp, choice)
 
 
 @jax.custom_jvp

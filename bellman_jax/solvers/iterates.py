@@ -13,9 +13,8 @@ from bellman_jax.core.reductions import magnitude, unit_roundoff
 from bellman_jax.core.schedule import over_batch
 from bellman_jax.models.mdp import MDP
 from bellman_jax.operators.choice import choose
-from bellman_jax.solvers.discounted import make_job
 from bellman_jax.solvers.failures import raise_for_failure
-from bellman_jax.solvers.job import Job, begin, read_off, report
+from bellman_jax.solvers.job import Job, begin, make_job, read_off, report
 from bellman_jax.solvers.loop import Iterate, Status, is_running
 
 

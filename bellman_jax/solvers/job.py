@@ -6,14 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bellman_jax.core.pytrees import array, pytree, static
+from bellman_jax.core.inputs import ArrayLike, as_array, to_device
+from bellman_jax.core.pytrees import array, is_concrete, pytree, static
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
 from bellman_jax.models.tables import DenseTable
-from bellman_jax.operators.choice import Choice
+from bellman_jax.operators.choice import Choice, as_field, check_batches
+from bellman_jax.operators.rules import Rule
+from bellman_jax.solvers.certificate import Certifier
 from bellman_jax.solvers.equation import Equation
 from bellman_jax.solvers.exact import DENSE_LU_STATES
 from bellman_jax.solvers.loop import Iterate, Loop, Status, first_status
+from bellman_jax.solvers.methods import METHODS
 from bellman_jax.solvers.solution import Solution
 
 
@@ -60,27 +64,72 @@ class Report(NamedTuple):
     floor: float
 
 
-def begin(job: Job) -> tuple[Equation, Loop, Iterate]:
-    """One member's equation, its loop, and the state before the first sweep."""
-    member = Member(job.mdp)
-    rule = job.choice.rule(member)
-    equation = Equation(rule)
-    if job.initial_value is not None:
-        h = equation.warm_start(job.initial_value)
-    elif not rule.is_linear and job.method != "value_iteration":
-        h = equation.lower_start()
-    else:
-        h = rule.value(equation.reward)  # The first iterate from 0, which needs no sweep.
+def make_job(
+    mdp: MDP,
+    choice: Choice,
+    tol: ArrayLike,
+    method: str,
+    initial_value: ArrayLike,
+    max_iterations: ArrayLike,
+    throw: bool,
+) -> Job:
+    """The job that a user's arguments stand for."""
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}; got {method!r}")
+    shapes = {}
+    if tol is not None:
+        tol = _as_tol(tol, mdp.dtype)
+        shapes["tol"] = tol.shape
+    if initial_value is not None:
+        initial_value = as_field("initial_value", initial_value, mdp, "S")
+        shapes["initial_value"] = initial_value.shape[:-1]
+    if max_iterations is not None:
+        limit = as_array("max_iterations", max_iterations)
+        max_iterations = to_device(np.clip(limit, 0, 2.0**30) if is_concrete(limit) else limit, np.int32)
+        shapes["max_iterations"] = max_iterations.shape
+    check_batches(mdp, choice, **shapes)
+    return Job(mdp, choice, tol, initial_value, max_iterations, method, bool(throw))
+
+
+def _as_tol(tol: ArrayLike, dtype: np.dtype) -> jax.Array:
+    tol = as_array("tol", tol)
+    return to_device(
+        np.minimum(tol, float(np.finfo(dtype).max), dtype=float) if isinstance(tol, np.ndarray) else tol, dtype
+    )
+
+
+def input_status(job: Job, rule: Rule, undiscounted: bool, ignored: jax.Array | bool = False) -> jax.Array:
+    """RUNNING, or the fault of one member's input, for a solver that needs a discount or none.
+
+    `ignored` flags more states [S] than the terminal ones whose initial value does not matter.
+    """
+    member = rule.member
     faults = member.faults | rule.faults
     if job.tol is not None:
         faults["tol"] = ~(job.tol >= 0)
     if job.max_iterations is not None:
         faults["max_iterations"] = job.max_iterations < 1
     if job.initial_value is not None:
-        faults["initial_value"] = ~jnp.isfinite(member.at_terminals(0, job.initial_value))
-    status = first_status((has_fault(faults), Status.INVALID), (member.complement == 0, Status.UNDISCOUNTED))
-    loop = Loop(equation, job.method, job.tol, job.max_iterations)
-    return equation, loop, loop.before(h, status)
+        faults["initial_value"] = ~(jnp.isfinite(member.at_terminals(0, job.initial_value)) | ignored)
+    return first_status(
+        (has_fault(faults), Status.INVALID), ((member.complement == 0) != undiscounted, Status.UNDISCOUNTED)
+    )
+
+
+def first_values(job: Job, equation: Equation) -> jax.Array:
+    """The centred values that the first sweep starts from."""
+    if job.initial_value is not None:
+        return equation.warm_start(job.initial_value)
+    if equation.rule.is_linear or job.method == "value_iteration":
+        return equation.rule.value(equation.reward)  # The first iterate from 0, which needs no sweep.
+    return equation.lower_start()
+
+
+def begin(job: Job) -> tuple[Equation, Loop, Iterate]:
+    """One member's discounted equation, its loop, and the state before the first sweep."""
+    equation = Equation(job.choice.rule(Member(job.mdp)))
+    loop = Loop(Certifier(equation, job.tol), job.method, job.max_iterations)
+    return equation, loop, loop.before(first_values(job, equation), input_status(job, equation.rule, False))
 
 
 def read_off(equation: Equation, h: jax.Array, last: Iterate, throw: bool) -> Solution:

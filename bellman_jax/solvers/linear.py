@@ -8,9 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.loops import while_loop
-from bellman_jax.core.reductions import magnitude, row_sum
+from bellman_jax.core.reductions import magnitude, row_sum, unit_roundoff
 from bellman_jax.models.chains import Chain
 from bellman_jax.models.member import Member
+
+
+def least_complement(dtype: np.dtype) -> float:
+    """What stands for a 1 - γ of 0 in a factorisation, where a policy that never ends would make it singular."""
+    return unit_roundoff(dtype) ** (2 / 3)
 
 
 def pin(member: Member) -> jax.Array:

@@ -9,8 +9,10 @@ import numpy as np
 
 from bellman_jax.core.loops import when, while_loop
 from bellman_jax.solvers.certificate import Certificate, Certifier
-from bellman_jax.solvers.equation import Equation
 from bellman_jax.solvers.methods import EXACT_METHODS, Memory, correct, finish_exactly
+
+# With no discount, nothing says how many sweeps can be needed.
+UNDISCOUNTED_ITERATIONS = 1_000_000
 
 
 class Status(enum.IntEnum):
@@ -20,9 +22,11 @@ class Status(enum.IntEnum):
     RUNNING = 1
     OUT_OF_ITERATIONS = 2
     OUT_OF_PRECISION = 3
-    INVALID = 4
-    UNDISCOUNTED = 5
-    OVERFLOW = 6
+    UNPROVED = 4
+    SEVERAL_GAINS = 5
+    INVALID = 6
+    UNDISCOUNTED = 7
+    OVERFLOW = 8
 
 
 class Iterate(NamedTuple):
@@ -39,18 +43,18 @@ class Iterate(NamedTuple):
     memory: Memory
 
 
-def first_status(*cases: tuple[jax.Array, Status]) -> jax.Array:
+def first_status(*cases: tuple[jax.Array, Status | jax.Array]) -> jax.Array:
     """The status of the first case that holds, or else RUNNING."""
     status = jnp.asarray(Status.RUNNING, np.int32)
     for holds, value in reversed(cases):
-        status = jnp.where(holds, np.int32(value), status)
+        status = jnp.where(holds, jnp.asarray(value, np.int32), status)
     return status
 
 
 def default_max_iterations(complement: jax.Array) -> jax.Array:
     """Twice what value iteration can need to reach the rounding floor, and 1,000 more."""
     needed = (-np.log(np.finfo(complement.dtype).eps).item() - jnp.log(complement)) / complement
-    return jnp.minimum(1000 + 2 * needed, 2**30).astype(np.int32)
+    return jnp.where(complement > 0, jnp.minimum(1000 + 2 * needed, 2**30), UNDISCOUNTED_ITERATIONS).astype(np.int32)
 
 
 def is_running(state: Iterate) -> jax.Array:
@@ -61,11 +65,9 @@ def is_running(state: Iterate) -> jax.Array:
 class Loop:
     """The iteration of one equation by one method."""
 
-    def __init__(
-        self, equation: Equation, method: str, tol: jax.Array | None, max_iterations: jax.Array | None
-    ) -> None:
-        self._equation, self._method = equation, method
-        self._certify = Certifier(equation, tol)
+    def __init__(self, certifier: Certifier, method: str, max_iterations: jax.Array | None) -> None:
+        self._equation = equation = certifier.equation
+        self._method, self._certify = method, certifier
         self._limit = default_max_iterations(equation.member.complement) if max_iterations is None else max_iterations
         # News needs up to S sweeps to cross the model, and value iteration 1/(1-γ) to show progress.
         self._patience: int | jax.Array = 100 + 2 * len(equation.reward)

@@ -85,6 +85,8 @@ def correct(
         budget = jnp.where(is_settled, jnp.clip(2 * memory.budget, usual, _MOST_SWEEPS), usual)
 
     step, sweeps = sweep(system, rhs, target, budget.astype(np.int32))
+    if method == "modified_policy_iteration":
+        step = step._replace(y=step.y + jnp.where(is_stuck, 0.5 * step.residual, 0))
     spent = memory.spent + sweeps.astype(rhs.dtype) + 2 * full_sweep
     is_due = (step.size > target) & (method in EXACT_METHODS)
     if method == "auto":

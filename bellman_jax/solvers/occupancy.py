@@ -86,7 +86,10 @@ def _checked(
         if (fault := describe_choice_fault(member, its_choice)) is not None:
             raise ValueError(member_prefix(index) + fault)
         if is_discounted and Member(member).complement == 0:
-            raise ValueError(member_prefix(index) + UNDISCOUNTED)
+            raise ValueError(
+                member_prefix(index)
+                + ("at a discount of 1 the policy must end its episodes" if mdp.undiscounted else UNDISCOUNTED)
+            )
         cure = f"; {FLOAT64_ADVICE}" if mdp.dtype == np.float32 else ""
         raise ConvergenceError(f"{member_prefix(index)}the chain mixes too slowly to be resolved in {mdp.dtype}{cure}")
     return result
@@ -95,6 +98,11 @@ def _checked(
 def _is_invalid(job: tuple[MDP, Choice]) -> jax.Array:
     member = Member(job[0])
     return has_fault(member.faults | job[1].rule(member).faults)
+
+
+def _has_no_occupancy(job: tuple[MDP, Choice]) -> jax.Array:
+    member = Member(job[0])
+    return _is_invalid(job) | ((member.complement == 0) & ~(member.ends & job[0].undiscounted))
 
 
 def _visits(mdp: MDP, choice: Choice, failed: jax.Array, mass: jax.Array) -> jax.Array:
@@ -118,8 +126,7 @@ def _start(mdp: MDP, failed: jax.Array) -> jax.Array:
 
 @jax.jit
 def _occupancy(mdp: MDP, choice: Choice) -> jax.Array:
-    invalid = over_batch(_is_invalid, lax.stop_gradient((mdp, choice)))
-    failed = invalid | jnp.broadcast_to(1 - mdp.discount == mdp.discount_residual, invalid.shape)
+    failed = over_batch(_has_no_occupancy, lax.stop_gradient((mdp, choice)))
     return nan_where(failed[..., None, None], _visits(mdp, choice, failed, _start(mdp, failed)))
 
 

@@ -33,11 +33,13 @@ class Solution:
     iterations: jax.Array = array(rank=0)
     mixed_policy: jax.Array | None = array(rank=2)
     mixed_log_policy: jax.Array | None = array(rank=2)
+    # Beside an infinite value, q does not follow from the advantage.
+    stored_q: jax.Array | None = array(rank=2, default=None)
 
     @property
     def q(self) -> jax.Array:
         """The [..., S, A] action values."""
-        return _q(self.value, self.advantage)
+        return _q(self.value, self.advantage) if self.stored_q is None else self.stored_q
 
     @property
     def policy(self) -> jax.Array:

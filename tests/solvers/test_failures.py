@@ -48,9 +48,9 @@ def test_bad_arguments_raise_even_without_throw(arguments, message):
         bj.solve(bj.problems.cycle(CYCLE), throw=False, **arguments)
 
 
-def test_a_forgotten_discount_is_named():
-    with pytest.raises(ValueError, match="the discount is 1"):
-        bj.solve(bj.problems.cycle(CYCLE, 1.0), initial_value=np.zeros(3))
+def test_a_discount_of_one_in_part_of_a_batch_is_named():
+    with pytest.raises(ValueError, match="batch member 1: the discount is 1"):
+        bj.solve(bj.problems.cycle(CYCLE, [0.5, 1.0]))
 
 
 def test_evaluate_needs_exactly_one_policy():

@@ -88,5 +88,12 @@ def test_a_batch_of_policies_and_its_faults():
     np.testing.assert_allclose(bj.occupancy(mdp, action=[[0, 0], [1, 1]])[:, 0], [[9.5, 0], [0, 0.5]])
     with pytest.raises(ValueError, match="batch member 1: state 0: the action is out of range"):
         bj.occupancy(mdp, action=[[0, 0], [2, 1]])
-    with pytest.raises(ValueError, match="the discount is 1"):
+    with pytest.raises(ValueError, match="must end its episodes"):
         bj.occupancy(mdp.replace(discount=1), action=[[0, 0], [1, 1]])
+
+
+def test_undiscounted_visits_are_finite_only_if_episodes_end():
+    mdp = bj.problems.corridor(discount=1).replace(start=[0, 1, 0, 0])
+    np.testing.assert_allclose(bj.occupancy(mdp, action=[0, 1, 1, 0]), [[0, 0], [0, 1], [0, 1], [0, 0]], atol=1e-9)
+    with pytest.raises(ValueError, match="must end its episodes"):
+        bj.occupancy(mdp, action=[0, 0, 1, 0])

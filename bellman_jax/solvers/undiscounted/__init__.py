@@ -1,0 +1,1 @@
+"""Infinite horizons with no discount: total reward, reachability and average reward."""

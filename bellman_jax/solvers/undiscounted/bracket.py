@@ -1,0 +1,156 @@
+"""Solves for a finite total reward, and proves the answer by a bracket.
+
+Let h have a residual of at most ρ. Let U solve the same equation with a small bonus for each step, so
+that `T(U) <= U - 2ρ`. Then every policy that never ends loses without limit, and U lies above the
+solution. T is convex, so `L = 2h - U` has `T(L) >= L` and lies below it. The error is at most `U - h`.
+
+A free cycle would admit no such U. So each set of free cycles counts as one state, which can stop.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from bellman_jax.core.reductions import largest, row_max, take, take_action, unit_roundoff
+from bellman_jax.models.chains import Chain
+from bellman_jax.models.member import Member
+from bellman_jax.operators.rules import Greedy, Rule, best_action
+from bellman_jax.solvers.certificate import SIZE_SHARE, USELESS_SHARE, Certificate, Certifier
+from bellman_jax.solvers.equation import Equation
+from bellman_jax.solvers.loop import UNDISCOUNTED_ITERATIONS, Iterate, Loop, Status, first_status
+
+_FEW_ITERATIONS = 50
+
+
+class Collapsed(Greedy):
+    """Takes the best action of any state in the same set. `root` [S] is the first state of each state's set."""
+
+    def __init__(self, member: Member, root: jax.Array) -> None:
+        super().__init__(member)
+        self.root = root
+
+    def value(self, q: jax.Array) -> jax.Array:
+        best = row_max(q)
+        return take(best.at[self.root].max(best), self.root)
+
+    def exit_state(self, q: jax.Array) -> jax.Array:
+        """The state [S] in each state's set whose action is taken."""
+        state = lax.iota(np.int32, len(q))
+        candidate = jnp.where(row_max(q) == self.value(q), state, len(q) - 1)
+        return take(candidate.at[self.root].min(candidate), self.root)
+
+    def chain(self, q: jax.Array) -> Chain:
+        return super().chain(q).merged(self.exit_state(q), self.root)
+
+
+class _Episodic(Equation):
+    """The equation with a `bonus` for each step."""
+
+    def __init__(self, rule: Rule, bonus: jax.Array) -> None:
+        super().__init__(rule)
+        self._bonus = bonus
+
+    def gains(self, h: jax.Array) -> jax.Array:
+        return super().gains(h) + self.member.at_terminals(0, jnp.full_like(h, self._bonus))[:, None]
+
+    def corrected(self, h: jax.Array, correction: jax.Array) -> jax.Array:
+        h = super().corrected(h, correction)
+        return take(h, self.rule.root) if isinstance(self.rule, Collapsed) else h
+
+
+class _ToResidual(Certifier):
+    """Asks only for a residual of `goal`, or one at the level of rounding."""
+
+    def __init__(self, equation: Equation, goal: jax.Array) -> None:
+        super().__init__(equation, None)
+        self._goal = goal
+
+    def __call__(self, h: jax.Array, gains: jax.Array, residual: jax.Array) -> Certificate:
+        center, radius, spread, sweep_error, rule_error = self.measure(h, gains, residual)
+        # The last term keeps the bonus clear of underflow.
+        noise = sweep_error + rule_error + float(np.finfo(h.dtype).tiny) / self.roundoff
+        goal, zero = jnp.maximum(self._goal, noise / 4), jnp.zeros_like(noise)
+        return Certificate(center, radius, spread, noise, zero, radius, zero, goal, goal)
+
+
+class Bracket(NamedTuple):
+    """Values, the gains of their last sweep, and a proof. The fields after those are as in a `Certificate`."""
+
+    value: jax.Array
+    gains: jax.Array
+    bound: jax.Array
+    floor: jax.Array
+    tol: jax.Array
+    status: jax.Array
+    iterations: jax.Array
+
+
+def bracket(
+    rule: Rule,
+    method: str,
+    first: jax.Array,
+    limit: jax.Array | None,
+    status: jax.Array,
+    reward_error: jax.Array | float = 0.0,
+) -> Bracket:
+    """The total reward under a rule for a member that `ends`, from `first` values, unless `status` is a fault.
+
+    The bound is infinite if there is no proof. `reward_error` bounds an error in the rewards that the member does not know of.
+    """
+    zero, running = jnp.zeros((), first.dtype), np.int32(Status.RUNNING)
+    most = jnp.asarray(UNDISCOUNTED_ITERATIONS, np.int32)
+
+    def loop_for(bonus: jax.Array, goal: jax.Array, limit: jax.Array) -> Loop:
+        return Loop(_ToResidual(_Episodic(rule, bonus), goal), method, limit)
+
+    def slack(proof: Certificate) -> jax.Array:
+        return proof.radius + proof.noise + reward_error
+
+    def bonus_for(proof: Certificate) -> jax.Array:
+        return 2.6 * slack(proof) + 1.2 * (proof.noise + reward_error)
+
+    def one_of_two(turn: jax.Array, states: tuple[Iterate, Iterate]) -> tuple[Iterate, Iterate]:
+        """Solves for h and then for U, in a loop so that the solver is compiled once."""
+        last, is_first = states[1], turn == 0
+        proof = last.certificate
+        bonus, goal = jnp.where(is_first, 0, bonus_for(proof)), jnp.where(is_first, 0, slack(proof) / 2)
+        # Far from the solution the bonus may outweigh the cost of a cycle, and then there is no U.
+        patience = jnp.where(proof.radius <= 4 * proof.noise, most, np.int32(_FEW_ITERATIONS))
+        loop = loop_for(bonus, goal, jnp.where(is_first, most if limit is None else limit, patience))
+        return last, loop.run(
+            loop.before(last.h, jnp.where(last.status < np.int32(Status.INVALID), running, last.status))
+        )
+
+    start = loop_for(zero, zero, most).before(_Episodic(rule, zero).corrected(first, jnp.zeros_like(first)), status)
+    middle, upper = lax.fori_loop(0, 2, one_of_two, (start, start))
+
+    proof, roundoff = middle.certificate, unit_roundoff(first.dtype)
+    bonus, (width,) = bonus_for(proof), largest(upper.h - middle.h)
+    is_proved = bonus - slack(upper.certificate) >= 2 * slack(proof)
+    bound = jnp.where(is_proved, (1 + 8 * roundoff) * width + 2 * slack(proof), jnp.inf)
+    # The width over the bonus is the greatest expected number of steps.
+    floor = jnp.where(is_proved, 4 * (proof.noise + reward_error) * (width / bonus + 1), jnp.inf)
+    tol = jnp.maximum(SIZE_SHARE * proof.spread, jnp.minimum(2.5 * floor, USELESS_SHARE * proof.spread))
+    tol = jnp.maximum(tol, float(np.finfo(first.dtype).tiny) / roundoff**2)
+    status = first_status(
+        (middle.status >= np.int32(Status.INVALID), middle.status),
+        (middle.status == np.int32(Status.OUT_OF_ITERATIONS), Status.OUT_OF_ITERATIONS),
+        (~is_proved, Status.UNPROVED),
+        (is_proved, Status.OUT_OF_PRECISION),
+    )
+    return Bracket(middle.h + middle.residual, middle.gains, bound, floor, tol, status, middle.iterations)
+
+
+def exit_actions(rule: Rule, gains: jax.Array, inside: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The [S] best actions, with -2 for a state that must first move within its set, and flags of those that stop."""
+    action = best_action(gains)
+    stops = take_action(inside, action)
+    if not isinstance(rule, Collapsed):
+        return action, stops
+    chosen = rule.exit_state(gains)
+    stops = take(stops, chosen)
+    moving = jnp.where(chosen == lax.iota(np.int32, len(chosen)), action, -2)
+    return jnp.where(stops, best_action(inside.astype(np.int32)), moving), stops
