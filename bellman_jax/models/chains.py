@@ -43,7 +43,7 @@ class DenseChain:
         return self.probability if self.weight is None else weighted(self.probability, self.weight)
 
     def merged(self, source: jax.Array, root: jax.Array) -> "DenseChain":
-        """The chain in which each set of states has the row of its `source` [S] state. Read values at its `root` [S]."""
+        """The chain in which each set of states has the row of its `source` [S]. Read values at its `root` [S]."""
         return jax.tree.map(lambda leaf: take(leaf, source), self)
 
 

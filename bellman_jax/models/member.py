@@ -112,6 +112,8 @@ class Member:
             member._scale = member.at_terminals(0, member._scale)
             only_first = np.where(np.arange(self.reward.shape[1]) == 0, 0, -np.inf).astype(self.reward.dtype)
             member.reward = member.at_terminals(only_first[None], member.reward)
+            if self.reward_error is not None:
+                member.reward_error = member.at_terminals(0, self.reward_error)
         member.ends |= stops is not None or terminal is not None
         return member
 

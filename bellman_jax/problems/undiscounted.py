@@ -20,7 +20,7 @@ def corner_grid(side: int = 4) -> MDP:
 
 
 def cliff_walking(height: int = 4, width: int = 12) -> MDP:
-    """Each move pays -1. Between the start and the goal, the bottom corners, lies a cliff that costs 100 and restarts."""
+    """Each move pays -1. Between the bottom corners, start and goal, lies a cliff that costs 100 and restarts."""
     next_state, probability = grid_moves(np.zeros((height, width), bool), slip=0)
     state, start = np.arange(height * width), (height - 1) * width
     falls = (next_state > start) & (next_state < state[-1])
@@ -74,7 +74,7 @@ def multichain() -> MDP:
 
 
 def access_control(servers: int = 10, freed: float = 0.06, priorities: tuple[float, ...] = (1, 2, 4, 8)) -> MDP:
-    """Sutton and Barto's queue. The state is `free * len(priorities) + customer`; action 1 serves and pays the priority.
+    """Sutton and Barto's queue. The state is `free * len(priorities) + customer`; action 1 serves, for the priority.
 
     After that each busy server, one just assigned too, is `freed` with the given probability.
     """

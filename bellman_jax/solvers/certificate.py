@@ -65,7 +65,7 @@ class Certifier:
         self._q_error = q_rounding(equation.member, equation.reward)
 
     def measure(self, h: jax.Array, gains: jax.Array, residual: jax.Array) -> tuple[jax.Array, ...]:
-        """The residual's centre and radius, the spread of `h`, and the residual's errors from the sweep and the rule."""
+        """The residual's centre and radius, the spread of `h`, and the errors of the sweep and of the rule."""
         equation, member = self.equation, self.equation.member
         error = equation.rule.error(gains, _GAIN_ROUNDINGS)
         high, negated_low, spread, rule_error = largest(residual, -residual, jnp.abs(h), error)

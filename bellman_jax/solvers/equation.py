@@ -24,6 +24,9 @@ class Equation:
         reward: the [S, A] rewards that remain.
     """
 
+    # Whether neither a discount nor the end of an episode keeps corrections from going round in circles.
+    can_cycle = False
+
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self.member = member = rule.member

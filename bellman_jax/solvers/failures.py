@@ -64,7 +64,7 @@ def _describe_failure(job: Job, report: Report, iterations: int) -> str:
     if report.status == Status.UNPROVED:
         if job.choice.temperature is not None:
             cure = f"mark absorbing states as terminal, where no entropy is earned, or {cure}"
-        return f"no bound on the total reward could be proved: it is infinite, or episodes last too long for {dtype}. To go on, {cure}"
+        return f"no bound on the total reward holds: it is infinite, or episodes are too long for {dtype}; {cure}"
     if report.status == Status.SEVERAL_GAINS:
         return f"no one gain could be certified for all states: they may differ by {2 * report.bound:.3g}"
     reached = (

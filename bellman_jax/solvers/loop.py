@@ -11,9 +11,6 @@ from bellman_jax.core.loops import when, while_loop
 from bellman_jax.solvers.certificate import Certificate, Certifier
 from bellman_jax.solvers.methods import EXACT_METHODS, Memory, correct, finish_exactly
 
-# With no discount, nothing says how many sweeps can be needed.
-UNDISCOUNTED_ITERATIONS = 1_000_000
-
 
 class Status(enum.IntEnum):
     """Why a loop ended. From INVALID on, there is no estimate."""
@@ -54,7 +51,12 @@ def first_status(*cases: tuple[jax.Array, Status | jax.Array]) -> jax.Array:
 def default_max_iterations(complement: jax.Array) -> jax.Array:
     """Twice what value iteration can need to reach the rounding floor, and 1,000 more."""
     needed = (-np.log(np.finfo(complement.dtype).eps).item() - jnp.log(complement)) / complement
-    return jnp.where(complement > 0, jnp.minimum(1000 + 2 * needed, 2**30), UNDISCOUNTED_ITERATIONS).astype(np.int32)
+    return jnp.minimum(1000 + 2 * needed, 2**30).astype(np.int32)
+
+
+def undiscounted_iterations(method: str, num_states: int) -> int:
+    """The default limit where no discount says how many sweeps can be needed."""
+    return min(4 * num_states + (1_000_000 if method == "value_iteration" else 2_000), 2**30)
 
 
 def is_running(state: Iterate) -> jax.Array:

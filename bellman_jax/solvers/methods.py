@@ -29,6 +29,7 @@ _MOST_SWEEPS = 1 << 14
 _MARGIN = 0.7
 _FREE_ITERATIONS = 12
 _TRUST = 4
+_DAMPED_SHARE = 0.8
 
 
 class Memory(NamedTuple):
@@ -85,8 +86,6 @@ def correct(
         budget = jnp.where(is_settled, jnp.clip(2 * memory.budget, usual, _MOST_SWEEPS), usual)
 
     step, sweeps = sweep(system, rhs, target, budget.astype(np.int32))
-    if method == "modified_policy_iteration":
-        step = step._replace(y=step.y + jnp.where(is_stuck, 0.5 * step.residual, 0))
     spent = memory.spent + sweeps.astype(rhs.dtype) + 2 * full_sweep
     is_due = (step.size > target) & (method in EXACT_METHODS)
     if method == "auto":
@@ -94,7 +93,14 @@ def correct(
         cost = exact_cost(system.chain)
         is_slow = jnp.log(step.size / goal) * budget > cost * jnp.log(radius / step.size)
         is_due &= is_slow & (is_settled | (spent > cost))
-    return step.y, Memory(step.residual, radius, surprise, budget, spent, is_due)
+    if not equation.can_cycle:
+        return step.y, Memory(step.residual, radius, surprise, budget, spent, is_due)
+    # Tied policies can trade places for ever, and a periodic chain can swing. So until the residual sets a
+    # new low, steps keep a part of the past, and exact solves come sooner.
+    share = jnp.where(is_stuck, _DAMPED_SHARE, 1).astype(rhs.dtype)
+    y = share * (step.y + jnp.where(is_stuck & ~is_due, 0.5 * step.residual, 0))
+    spent = jnp.where(is_stuck, jnp.minimum(1.5 * spent, _MOST_SWEEPS), spent)
+    return y, Memory(share * step.residual, jnp.minimum(radius, memory.radius), surprise, budget, spent, is_due)
 
 
 def finish_exactly(
@@ -105,6 +111,7 @@ def finish_exactly(
     # A bad policy's values can dwarf the optimal ones. Their rounding errors then pick a bad policy
     # again, without end. So a solve that drags on limits how far one step may go.
     reach = jnp.where(iterations > _FREE_ITERATIONS, _TRUST * (certificate.spread + certificate.radius), jnp.inf)
-    share = jnp.where(magnitude(step.y) > reach, reach / magnitude(step.y), 1)
+    length = magnitude(equation.centered(step.y))
+    share = jnp.where(length > reach, reach / length, 1)
     expected = share * step.residual + (1 - share) * memory.expected
     return share * step.y, memory._replace(expected=expected, spent=0 * memory.spent, is_due=memory.is_due & False)

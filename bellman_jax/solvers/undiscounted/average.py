@@ -18,15 +18,14 @@ from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member
 from bellman_jax.operators.choice import Choice, choose
 from bellman_jax.operators.rules import Rule, one_hot_policy
-from bellman_jax.solvers.certificate import SIZE_SHARE
-from bellman_jax.solvers.equation import Equation
+from bellman_jax.solvers.certificate import SIZE_SHARE, USELESS_SHARE
 from bellman_jax.solvers.failures import raise_for_failure
 from bellman_jax.solvers.implicit import Point, tangents_at
 from bellman_jax.solvers.job import Job, first_values, input_status, make_job
-from bellman_jax.solvers.loop import UNDISCOUNTED_ITERATIONS, Iterate, Status, first_status
+from bellman_jax.solvers.loop import Iterate, Status, first_status, undiscounted_iterations
 from bellman_jax.solvers.undiscounted.bracket import Collapsed, bracket
 from bellman_jax.solvers.undiscounted.cycles import Components, end_components
-from bellman_jax.solvers.undiscounted.gains import GainCertifier, SetJob, gains_of_sets, settle
+from bellman_jax.solvers.undiscounted.gains import GainCertifier, GainEquation, SetJob, gains_of_sets, settle
 from bellman_jax.solvers.undiscounted.host import Pairs, on_graphs
 
 # Most models are done within this many sweeps, and never need their graph.
@@ -108,18 +107,18 @@ class _Outcome(NamedTuple):
 
 
 def _solve(job: Job) -> _Outcome:
-    limit = job.max_iterations
     is_soft = job.choice.temperature is not None and job.choice.policy is None and job.choice.action is None
     if not is_concrete(job) or is_soft:
         return over_batch(_with_one_gain, job)
+    limit = (
+        undiscounted_iterations(job.method, job.mdp.num_states) if job.max_iterations is None else job.max_iterations
+    )
     trial = _SWEEPS_BEFORE_ANALYSIS.get(job.method, _USUAL_SWEEPS)
     outcome = over_batch(
         _with_one_gain,
         dataclasses.replace(
             job,
-            max_iterations=jax.device_put(
-                np.int32(np.minimum(trial, UNDISCOUNTED_ITERATIONS if limit is None else limit))
-            ),
+            max_iterations=jax.device_put(np.int32(np.minimum(trial, limit))),
         ),
     )
     if not is_concrete(outcome):  # A concrete model inside a function that is being traced.
@@ -132,7 +131,7 @@ def _solve(job: Job) -> _Outcome:
     count = (np.asarray(sets.inside).any(-1) & (np.asarray(sets.distance) == 0)).sum(-1) + np.asarray(may_end)
     has_several = (count > 1) & (status > 0)
     if not has_several.all():
-        most = np.where(has_several, 1, UNDISCOUNTED_ITERATIONS if limit is None else limit).astype(np.int32)
+        most = np.where(has_several, 1, limit).astype(np.int32)
         outcome = over_batch(_with_one_gain, dataclasses.replace(job, max_iterations=jax.device_put(most)))
     if not has_several.any():
         return outcome
@@ -150,7 +149,7 @@ def _pairs(job: Job) -> tuple[Pairs, jax.Array]:
 def _with_one_gain(job: Job) -> _Outcome:
     member = Member(job.mdp)
     rule = job.choice.rule(member)
-    equation, status = Equation(rule), input_status(job, rule, True)
+    equation, status = GainEquation(rule), input_status(job, rule, True)
     last = settle(GainCertifier(equation, job.tol), job.method, first_values(job, equation), job.max_iterations, status)
     proof = last.certificate
     is_stuck = (last.status == np.int32(Status.OVERFLOW)) | (last.status == np.int32(Status.OUT_OF_PRECISION)) & (
@@ -162,7 +161,7 @@ def _with_one_gain(job: Job) -> _Outcome:
 
 
 def _with_several_gains(request: SetJob) -> _Outcome:
-    """Finds each closed set's gain, then the best way to the sets, then relative values among the ways that are best."""
+    """Finds each closed set's gain, then the best ways to the sets, then relative values among those ways."""
     job, sets = request.job, request.sets
     whole, own = Member(job.mdp), gains_of_sets(request)
     is_linear, in_set = job.choice.rule(whole).is_linear, sets.inside.any(1)
@@ -179,16 +178,13 @@ def _with_several_gains(request: SetJob) -> _Outcome:
     gain = own.gain + ways.value
     bound = ways.bound + own.bound.max() + 2 * roundoff * size
 
-    keeps_gain = whole.expect(gain) - gain[:, None] >= -2 * ways.bound
+    keeps_gain = sets.inside | (ways.gains >= -4 * ways.noise)
     rule = job.choice.rule(
         whole.changed(reward=jnp.where(keeps_gain | is_linear, whole.reward - gain[:, None], -jnp.inf))
     )
-    last = settle(GainCertifier(Equation(rule), slack=4 * bound), "auto", own.bias, None, running)
-    tol = (
-        3 * SIZE_SHARE * size + ways.tol + 4 * last.certificate.noise + 16 * roundoff * size
-        if job.tol is None
-        else job.tol
-    )
+    last = settle(GainCertifier(GainEquation(rule), slack=4 * bound), "auto", own.bias, None, running)
+    attainable = jnp.minimum(2.5 * ways.floor + 4 * own.noise, USELESS_SHARE * size + 4 * own.noise)
+    tol = jnp.maximum(SIZE_SHARE * size, attainable) if job.tol is None else job.tol
     is_settled = last.status == np.int32(Status.CONVERGED)
     status = first_status((is_settled & (bound <= tol), Status.CONVERGED), (request.needed, Status.OUT_OF_PRECISION))
     report = jnp.stack([status.astype(bound.dtype), jnp.where(is_settled, bound, jnp.inf), tol, bound])

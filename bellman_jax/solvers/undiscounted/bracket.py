@@ -20,7 +20,7 @@ from bellman_jax.models.member import Member
 from bellman_jax.operators.rules import Greedy, Rule, best_action
 from bellman_jax.solvers.certificate import SIZE_SHARE, USELESS_SHARE, Certificate, Certifier
 from bellman_jax.solvers.equation import Equation
-from bellman_jax.solvers.loop import UNDISCOUNTED_ITERATIONS, Iterate, Loop, Status, first_status
+from bellman_jax.solvers.loop import Iterate, Loop, Status, first_status, undiscounted_iterations
 
 _FEW_ITERATIONS = 50
 
@@ -84,6 +84,7 @@ class Bracket(NamedTuple):
     bound: jax.Array
     floor: jax.Array
     tol: jax.Array
+    noise: jax.Array
     status: jax.Array
     iterations: jax.Array
 
@@ -98,10 +99,10 @@ def bracket(
 ) -> Bracket:
     """The total reward under a rule for a member that `ends`, from `first` values, unless `status` is a fault.
 
-    The bound is infinite if there is no proof. `reward_error` bounds an error in the rewards that the member does not know of.
+    The bound is infinite if there is no proof. `reward_error` bounds errors that the member does not know of.
     """
     zero, running = jnp.zeros((), first.dtype), np.int32(Status.RUNNING)
-    most = jnp.asarray(UNDISCOUNTED_ITERATIONS, np.int32)
+    most = jnp.asarray(undiscounted_iterations(method, len(first)), np.int32)
 
     def loop_for(bonus: jax.Array, goal: jax.Array, limit: jax.Array) -> Loop:
         return Loop(_ToResidual(_Episodic(rule, bonus), goal), method, limit)
@@ -133,15 +134,25 @@ def bracket(
     bound = jnp.where(is_proved, (1 + 8 * roundoff) * width + 2 * slack(proof), jnp.inf)
     # The width over the bonus is the greatest expected number of steps.
     floor = jnp.where(is_proved, 4 * (proof.noise + reward_error) * (width / bonus + 1), jnp.inf)
-    tol = jnp.maximum(SIZE_SHARE * proof.spread, jnp.minimum(2.5 * floor, USELESS_SHARE * proof.spread))
-    tol = jnp.maximum(tol, float(np.finfo(first.dtype).tiny) / roundoff**2)
+    # That is the largest value, unless all are near 0 and the rewards' own rounding is what remains.
+    size = proof.noise / (roundoff * (2 * rule.member.roundings + 17))
+    tol = jnp.maximum(SIZE_SHARE * proof.spread, jnp.minimum(2.5 * floor, USELESS_SHARE * size))
     status = first_status(
         (middle.status >= np.int32(Status.INVALID), middle.status),
         (middle.status == np.int32(Status.OUT_OF_ITERATIONS), Status.OUT_OF_ITERATIONS),
         (~is_proved, Status.UNPROVED),
         (is_proved, Status.OUT_OF_PRECISION),
     )
-    return Bracket(middle.h + middle.residual, middle.gains, bound, floor, tol, status, middle.iterations)
+    return Bracket(
+        middle.h + middle.residual,
+        middle.gains,
+        bound,
+        floor,
+        tol,
+        proof.noise + reward_error,
+        status,
+        middle.iterations,
+    )
 
 
 def exit_actions(rule: Rule, gains: jax.Array, inside: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -17,8 +17,14 @@ from bellman_jax.solvers.certificate import RADIUS_SHARE, SIZE_SHARE, Certificat
 from bellman_jax.solvers.equation import Equation
 from bellman_jax.solvers.job import Job, workspace
 from bellman_jax.solvers.linear import least_complement
-from bellman_jax.solvers.loop import Iterate, Loop, Status
+from bellman_jax.solvers.loop import Iterate, Loop, Status, undiscounted_iterations
 from bellman_jax.solvers.undiscounted.cycles import Components
+
+
+class GainEquation(Equation):
+    """The equation `gain + h = T(h)`."""
+
+    can_cycle = True
 
 
 class GainCertifier(Certifier):
@@ -27,6 +33,10 @@ class GainCertifier(Certifier):
     def __init__(self, equation: Equation, tol: jax.Array | None = None, slack: jax.Array | float = 0.0) -> None:
         super().__init__(equation, tol)
         self._slack = slack
+        # States whose gains differ drift apart without end, by about this much in each exact solve.
+        self._drift = magnitude(jnp.where(equation.member.allowed, equation.reward, 0)) / least_complement(
+            equation.reward.dtype
+        )
 
     def __call__(self, h: jax.Array, gains: jax.Array, residual: jax.Array) -> Certificate:
         equation, roundoff = self.equation, self.roundoff
@@ -39,9 +49,7 @@ class GainCertifier(Certifier):
             attainable = jnp.minimum(2 * sweep_error, roundoff ** (1 / 3) * size)
             wanted = jnp.maximum(jnp.minimum(SIZE_SHARE * jnp.abs(gain), RADIUS_SHARE * spread), attainable)
             tol = wanted + 2 * rule_error + 1.01 * final_error + self._slack
-        # States whose gains differ drift apart without end, and each exact solve adds much to that.
-        has_split = spread * least_complement(h.dtype) > 64 * equation.reward_radius + rule_error / roundoff
-        bound = jnp.where(has_split, jnp.inf, radius + floor)
+        bound = jnp.where(spread > 16 * self._drift + 1e3 * size, jnp.inf, radius + floor)
         return Certificate(center, radius, spread, noise, gain, bound, floor, tol, jnp.maximum(tol - floor, noise / 8))
 
 
@@ -49,11 +57,11 @@ def settle(
     certifier: GainCertifier, method: str, first: jax.Array, limit: jax.Array | None, status: jax.Array
 ) -> Iterate:
     """Iterates from `first` values until one gain is certified for all states."""
-    loop = Loop(certifier, method, limit)
+    loop = Loop(certifier, method, jnp.int32(undiscounted_iterations(method, len(first))) if limit is None else limit)
     return loop.run(loop.before(certifier.equation.corrected(first, jnp.zeros_like(first)), status))
 
 
-class _BySet(Equation):
+class _BySet(GainEquation):
     """The equations of closed sets side by side. Each has its own constants, which are taken out."""
 
     def __init__(self, rule: Rule, root: jax.Array) -> None:
@@ -73,12 +81,16 @@ class _BySet(Equation):
 
 
 class SetGains(NamedTuple):
-    """For each state [S] in a set: the set's best gain, a bound on its error, relative values, and actions that earn it."""
+    """For each state [S] in a set: the set's best gain, a bound on its error, relative values and actions.
+
+    `noise` is the part of each bound that is due to rounding.
+    """
 
     gain: jax.Array
     bound: jax.Array
     bias: jax.Array
     action: jax.Array
+    noise: jax.Array
     iterations: jax.Array
 
 
@@ -109,5 +121,5 @@ def gains_of_sets(request: SetJob) -> SetGains:
     residual = equation.rule.value(gains)
     gain, radius = equation.range_by_set(residual)
     *_, sweep_error, rule_error = certifier.measure(last.h, gains, residual)
-    bound = radius + sweep_error + rule_error + 4 * certifier.roundoff * magnitude(residual)
-    return SetGains(gain, bound, last.h, best_action(gains), last.iterations)
+    noise = sweep_error + rule_error + 4 * certifier.roundoff * magnitude(residual)
+    return SetGains(gain, radius + noise, last.h, best_action(gains), noise, last.iterations)

@@ -11,7 +11,7 @@ import numpy as np
 
 
 class Graph:
-    """`moves` is a CSR array [pairs, states] of positive probabilities. `ends` flags the pairs that may end an episode."""
+    """`moves` is a CSR array [pairs, states] of positive probabilities. `ends` flags pairs that may end an episode."""
 
     def __init__(self, moves: Any, ends: np.ndarray) -> None:
         self.moves, self.ends = moves, ends
@@ -50,7 +50,7 @@ class Graph:
         return reached[:-1]
 
     def surely_reaching(self, keep: np.ndarray, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The states from which kept pairs can lead to `goal` or an end with probability 1, and the pairs that keep it so."""
+        """The states from which kept pairs can surely lead to `goal` or an end, and the pairs that keep it so."""
         while True:
             safe = self.reaching(keep, goal | self.has(keep & self.ends))
             if safe.all() or not (risky := keep & self.may_enter(~safe)).any():
@@ -113,7 +113,7 @@ class Graph:
         return graph
 
     def _without_dead_ends(self, keep: np.ndarray, spared: np.ndarray) -> np.ndarray:
-        """Drops the pairs that may enter a state with no way out, until none does. One search for each would be quadratic."""
+        """Drops the pairs that may enter a state with no way out, until none does, in linear time."""
         is_way_out = keep & self._goes_elsewhere
         ways = self.by_state(is_way_out).sum(1) + spared
         dead = np.flatnonzero(ways == 0)

@@ -25,7 +25,7 @@ class Pairs:
     """The part of a model that its graph is made of.
 
     Attributes:
-        taken: [S, A] flags of the actions that can be taken. An invalid member has none.
+        taken: [S, A] flags of the actions whose rows count. A terminal state and an invalid member have none.
         ends: flags of those that may end the episode. A rule that leaves no choice of actions merges
             them into one: then this is [S, 1], and otherwise [S, A].
     """
@@ -42,9 +42,9 @@ class Pairs:
         policy = rule.policy(jnp.where(member.allowed, 0, member.reward))
         taken = member.allowed & ~has_fault(member.faults | rule.faults)
         if policy is None:
-            return Pairs(taken, taken & ends)
+            return Pairs(member.at_terminals(False, taken), taken & ends)
         taken &= policy > 0
-        return Pairs(taken, jnp.any(taken & ends, 1, keepdims=True))
+        return Pairs(member.at_terminals(False, taken), jnp.any(taken & ends, 1, keepdims=True))
 
 
 def on_graphs(analyze: Callable[..., Any], like: Result, table: Table, pairs: Pairs, *arrays: jax.Array) -> Result:
@@ -91,7 +91,7 @@ def _on_host(
         ]
         taken, ends, *given = (part[members] for part in parts)
         moves = _moves(tables.structure.unflatten(leaves), taken, ends.shape[-1])
-        keep = taken.reshape(*ends.shape, -1).any(-1).ravel()
+        keep = (taken.reshape(*ends.shape, -1).any(-1) | ends).ravel()
         found = analyze(Graph(moves, ends.ravel()), keep, *(part.ravel() for part in given))
         for result, part in zip(results, jax.tree.leaves(found), strict=True):
             result[slice(None) if is_shared else members] = part.reshape(len(members), *result.shape[1:])

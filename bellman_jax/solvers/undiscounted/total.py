@@ -94,7 +94,7 @@ def _solve(request: TotalJob) -> _Outcome:
     if not has_sets:
         return outcome
     action = outcome.solution.action
-    action = on_graphs(heading_for_exits, action, table, Pairs(cycles.free.inside, pairs.ends), action)
+    action = on_graphs(heading_for_exits, action, table, Pairs(cycles.free.inside, jnp.zeros_like(pairs.ends)), action)
     return outcome._replace(solution=dataclasses.replace(outcome.solution, action=action))
 
 
@@ -102,7 +102,8 @@ def _raise_where(flags: Any, cause: str) -> None:
     if np.any(flags):
         *member, state = first(flags)
         raise ValueError(
-            f"{member_prefix(tuple(member))}the total reward of state {state} is not defined: {cause}. Use a discount below 1, or solve_average"
+            f"{member_prefix(tuple(member))}the total reward of state {state} is not defined: {cause}. "
+            "Use a discount below 1, or solve_average"
         )
 
 
@@ -128,7 +129,9 @@ def _summarize(request: TotalJob) -> tuple[Pairs, jax.Array, jax.Array, jax.Arra
     elif not isinstance(rule, Greedy):  # Only the bracket can tell what a soft cycle earns, unless it is nothing.
         is_free = (rule.value(reward) == 0) & (row_max(jnp.where(pairs.taken, jnp.abs(reward), 0)) == 0)
         reward = jnp.where(is_free, 0, -1)[:, None]
-    misses = jnp.zeros_like(pairs.taken) if request.misses is None else request.misses & pairs.taken
+    misses = jnp.zeros_like(pairs.taken)
+    if request.misses is not None:
+        misses = request.misses & member.allowed & member.at_terminals(True, pairs.taken)
     misses = misses.reshape(*pairs.ends.shape, -1).any(-1)
     return pairs, jnp.sign(reward).astype(np.int8), misses, jnp.full(len(reward), -1, np.int32)
 
@@ -200,7 +203,7 @@ def _solve_member(request: TotalJob) -> _Outcome:
 
 
 def _infinite_q(request: TotalJob, member: Member, infinite: jax.Array) -> jax.Array:
-    """The [S, A] signs of infinite action values, and 0 for finite ones. A risk of losing outweighs a chance of gaining."""
+    """The [S, A] signs of infinite action values, and else 0. A risk of losing outweighs a chance of gaining."""
 
     def spread(_: jax.Array, infinite: jax.Array) -> jax.Array:
         loses, gains = (member.expect((infinite == sign).astype(member.reward.dtype)) > 0 for sign in (-1, 1))

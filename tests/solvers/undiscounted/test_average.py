@@ -72,6 +72,12 @@ def test_gains_match_the_linear_program_and_the_bias_solves_its_equation(structu
     )
 
 
+def test_tied_periodic_policies_do_not_trade_places_for_ever():
+    next_state = np.array([[4, 2, 0], [4, 4, 0], [3, 0, 1], [4, 0, 2], [2, 0, 0]])[..., None]
+    reward = [[0, 0, -9], [0, 2, -9], [1, 2, 2], [1, 2, 2], [1, 0, -9]]
+    np.testing.assert_allclose(bj.solve_average(bj.MDP.sparse(next_state, np.ones((5, 3, 1)), reward)).gain, 5 / 3)
+
+
 def test_large_rings_that_never_meet():
     reward = np.random.default_rng(0).normal(size=(3, 400))
     next_state = np.roll(np.arange(1200).reshape(3, 400), -1, 1).reshape(-1, 1, 1)

@@ -109,6 +109,11 @@ def test_under_jit_and_vmap_only_a_gaining_cycle_of_mixed_signs_fails():
     np.testing.assert_allclose(jax.jit(jax.vmap(bj.solve))(batch).value[:, :3], expected, atol=1e-9)
 
 
+def test_the_row_of_a_terminal_state_leads_nowhere():
+    mdp = bj.MDP.dense([[[1, 0]], [[1, 0]]], [[1], [1]], terminal=[False, True])
+    np.testing.assert_array_equal(bj.solve(mdp).value, [INF, 0])
+
+
 def test_a_total_that_is_not_defined_is_refused():
     with pytest.raises(ValueError, match=r"state 0 is not defined: .* cancel"):
         bj.solve(deterministic([[1, 1], [0, 0], [3, 3]], [[1, 1], [-1, -1], [0, 0]]))
