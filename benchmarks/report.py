@@ -16,7 +16,18 @@ def machine() -> dict[str, str]:
     """What the figures were measured on."""
     described = {"device": jax.devices()[0].device_kind, "cores": str(num_cores()), "python": platform.python_version()}
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    names = ("jax", "quantecon", "mdpsolver", "pymdptoolbox", "jaxdp", "optimistix", "jaxopt", "rlax", "numba")
+    names = (
+        "jax",
+        "quantecon",
+        "mdpsolver",
+        "pymdptoolbox",
+        "jaxdp",
+        "optimistix",
+        "jaxopt",
+        "rlax",
+        "numba",
+        "stormpy",
+    )
     return described | {name: installed[name] for name in names if name in installed}
 
 

@@ -68,6 +68,18 @@ _GRADIENTS = (
     Contender("jaxopt", "gradients:jaxopt", "jaxopt", thinning=8, side_by_side=True),
     Contender("unrolled scan", "gradients:unrolled", thinning=8, side_by_side=True),
 )
+_AVERAGE = (
+    dataclasses.replace(_DIRECT, variants="undiscounted:ours_average"),
+    dataclasses.replace(_JIT, variants="undiscounted:ours_average_under_jit"),
+    dataclasses.replace(_MDPSOLVER, variants="undiscounted:mdpsolver", thinning=16),
+    dataclasses.replace(_TOOLBOX, variants="undiscounted:pymdptoolbox", thinning=64),
+)
+_TOTAL = (
+    dataclasses.replace(_DIRECT, variants="undiscounted:ours_total"),
+    dataclasses.replace(_JIT, variants="undiscounted:ours_total_under_jit"),
+    Contender("Storm", "undiscounted:storm", "stormpy", thinning=16),
+)
+_GARNET = partial(problems.garnet, actions=8, successors=5, discount=0.99)
 _DENSE = partial(problems.dense, states=64, actions=8, discount=0.99)
 
 ROWS = {
@@ -75,23 +87,16 @@ ROWS = {
     for row in (
         Row("dense-batch", _DENSE, 4096, {FASTEST: 10}, _BATCH),
         Row("dense-numpy", _DENSE, 4096, {FASTEST: 5}, _FROM_NUMPY),
-        Row(
-            "garnet-batch",
-            partial(problems.garnet, states=256, actions=8, successors=5, discount=0.99),
-            4096,
-            {FASTEST: 30},
-            _BATCH,
-        ),
+        Row("garnet-batch", partial(_GARNET, states=256), 4096, {FASTEST: 30}, _BATCH),
         Row("maze-batch", partial(problems.maze, side=32, discount=0.999), 256, {FASTEST: 12}, _BATCH),
-        Row(
-            "garnet-large",
-            partial(problems.garnet, states=200_000, actions=8, successors=5, discount=0.99),
-            1,
-            {FASTEST: 4},
-            _LARGE,
-        ),
+        Row("garnet-large", partial(_GARNET, states=200_000), 1, {FASTEST: 4}, _LARGE),
         Row("maze-large", partial(problems.maze, side=256, discount=0.999), 1, {FASTEST: 5}, _LARGE),
         Row("soft-gradient", _DENSE, 128, {FASTEST: 15}, _GRADIENTS),
+        Row("average-batch", partial(_GARNET, states=256), 1024, {FASTEST: 5}, _AVERAGE),
+        # pymdptoolbox's check of a sparse table needs a dense one.
+        Row("average-large", partial(_GARNET, states=200_000), 1, {FASTEST: 2}, _AVERAGE[:3]),
+        Row("total-batch", partial(problems.maze, side=32, discount=1.0), 1024, {FASTEST: 5}, _TOTAL),
+        Row("total-large", partial(problems.maze, side=256, discount=1.0), 1, {FASTEST: 2}, _TOTAL),
         Row(
             "small",
             partial(problems.dense, states=10, actions=4, discount=0.95),

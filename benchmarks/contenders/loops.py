@@ -1,6 +1,7 @@
 """Peers that solve one model at a time, in a Python loop."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,11 @@ def quantecon_from_numpy(problem: Problem) -> Variants:
 
 
 def mdpsolver(problem: Problem) -> Variants:
+    return mdpsolver_variants(problem, lambda _, value: value)
+
+
+def mdpsolver_variants(problem: Problem, answer: Callable[[int, list[float]], Any], **criterion: str) -> Variants:
+    """`answer(member, value)` reads a member's answer off its value vector."""
     import mdpsolver
 
     states, actions = problem.reward.shape[1:]
@@ -64,10 +70,10 @@ def mdpsolver(problem: Problem) -> Variants:
         models = [build(member) for member in range(len(problem))]
 
         def solve(model: Any) -> list[float]:
-            model.solve(algorithm="mpi", tolerance=ACCURACY, **options)
+            model.solve(algorithm="mpi", tolerance=ACCURACY, **criterion, **options)
             return model.getValueVector()
 
-        return lambda: [solve(model) for model in models]
+        return lambda: [answer(member, solve(model)) for member, model in enumerate(models)]
 
     return {
         f"modified policy iteration, {limit} sweeps, {'parallel' if parallel else 'serial'}": functools.partial(
