@@ -90,9 +90,9 @@ def storm(problem: Problem) -> Variants:
 
     def prepare(method: str) -> Run:
         mdps, sound = [build(member) for member in range(len(problem))], environments.sound()
-        sound.solver().minmax().method = environments.MinMaxMethod[method.upper().replace(" ", "_")]
-        # Its precision is relative, and no value here exceeds the grid's side.
-        sound.solver().minmax().precision = stormpy.Rational(ACCURACY / states**0.5)
+        solver = sound.solver().min_max()
+        solver.method = environments.MinMaxMethod[method.upper().replace(" ", "_")]
+        solver.precision, solver.relative_termination_criterion = stormpy.Rational(ACCURACY), False
         return lambda: [
             -np.array(stormpy.model_checking(mdp, question, environment=sound).get_value_vector()) for mdp in mdps
         ]

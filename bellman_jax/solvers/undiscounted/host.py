@@ -79,7 +79,7 @@ def _on_host(
         np.broadcast_to(part, shape + part.shape[len(shape) :]).reshape(count, *part.shape[len(shape) :])
         for part in (pairs.taken, pairs.ends, *arrays)
     ]
-    is_shared = math.prod(tables.shape) == 1 and all((part == part[0]).all() for part in parts)
+    is_shared = all((part == part[0]).all() for part in parts) and _has_one_graph(tables)
     results = [np.empty((count, *own), dtype) for own, dtype in layout]
     step = max(1, _MOVES_AT_ONCE // tables.member_size())
     for first in range(0, 1 if is_shared else count, step):
@@ -96,6 +96,16 @@ def _on_host(
         for result, part in zip(results, jax.tree.leaves(found), strict=True):
             result[slice(None) if is_shared else members] = part.reshape(len(members), *result.shape[1:])
     return [result.reshape(shape + result.shape[1:]) for result in results]
+
+
+def _has_one_graph(tables: Batch) -> bool:
+    """Whether the members differ only in the sizes of their probabilities and rewards, as they often do."""
+    for leaf, own in zip(tables.leaves, tables.leaf_shapes, strict=True):
+        members = leaf.reshape(math.prod(own), -1)
+        members = members > 0 if leaf.dtype.kind == "f" else members
+        if not (members == members[0]).all():
+            return False
+    return True
 
 
 def _moves(table: Table, taken: np.ndarray, num_choices: int) -> Any:
