@@ -18,7 +18,8 @@ from bellman_jax.solvers.failures import ConvergenceError
 from bellman_jax.solvers.iterates import Iterates, iterates
 from bellman_jax.solvers.occupancy import expected_return, occupancy, stationary_distribution
 from bellman_jax.solvers.solution import Solution
-from bellman_jax.solvers.undiscounted.average import AverageSolution, solve_average
+from bellman_jax.solvers.undiscounted.average import solve_average
+from bellman_jax.solvers.undiscounted.average_solution import AverageSolution
 from bellman_jax.solvers.undiscounted.reach import reach_cost, reach_probability
 
 __all__ = [

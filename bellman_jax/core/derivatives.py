@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+
+from bellman_jax.core.pytrees import is_concrete
 
 Tree = TypeVar("Tree")
 
@@ -64,3 +66,22 @@ def safe_log(array: jax.Array) -> jax.Array:
     """The logarithm, with a derivative of 0 where it is not finite."""
     is_positive = array > 0
     return jnp.where(is_positive, jnp.log(jnp.where(is_positive, array, 1)), jnp.log(lax.stop_gradient(array)))
+
+
+def with_tangents(
+    function: Callable[[Tree], Any], tangents: Callable[[Tree, Any, Tree, Any], Any]
+) -> Callable[[Tree], Any]:
+    """`function` of one pytree, with the derivative `tangents(argument, result, moving tangents, zero tangents)`.
+
+    The rule takes the result from this very function, so it has derivatives of every order.
+    """
+    differentiable = jax.custom_jvp(function)
+
+    def rule(primals: tuple[Tree], given: tuple[Tree]) -> tuple[Any, Any]:
+        result = differentiable(*primals)
+        zeros = jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), result)
+        return result, tangents(primals[0], result, moving(given[0]), zeros)
+
+    differentiable.defjvp(rule, symbolic_zeros=True)
+    # A custom rule costs more than a small solve.
+    return lambda argument: function(argument) if is_concrete(argument) else differentiable(argument)

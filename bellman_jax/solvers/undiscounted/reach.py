@@ -15,7 +15,8 @@ from bellman_jax.models.member import Member, has_fault
 from bellman_jax.operators.choice import choose
 from bellman_jax.solvers.job import make_job
 from bellman_jax.solvers.solution import Solution
-from bellman_jax.solvers.undiscounted.total import TotalJob, solve_total
+from bellman_jax.solvers.undiscounted.total import solve_total
+from bellman_jax.solvers.undiscounted.total_member import TotalJob
 
 
 def reach_probability(mdp: MDP, target: ArrayLike, *, least: bool = False, **options: Any) -> Solution:
