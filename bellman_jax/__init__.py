@@ -1,6 +1,7 @@
 """The Bellman equation on JAX: batches of MDPs, solved with a true error bound."""
 
 from bellman_jax import problems, testing
+from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP
 from bellman_jax.operators.backups import (
     advantages,
@@ -15,10 +16,13 @@ from bellman_jax.operators.backups import (
 from bellman_jax.operators.rewards import implied_reward, shape_rewards
 from bellman_jax.solvers.discounted import evaluate, solve
 from bellman_jax.solvers.failures import ConvergenceError
+from bellman_jax.solvers.finite import solve_finite
+from bellman_jax.solvers.games import GameSolution
 from bellman_jax.solvers.iterates import Iterates, iterates
+from bellman_jax.solvers.matrix_games import solve_matrix_game
 from bellman_jax.solvers.occupancy import expected_return, occupancy, stationary_distribution
-from bellman_jax.solvers.solution import Solution
-from bellman_jax.solvers.undiscounted.average import solve_average
+from bellman_jax.solvers.solution import FiniteSolution, Solution
+from bellman_jax.solvers.undiscounted.average import AverageSolution, solve_average
 from bellman_jax.solvers.undiscounted.average_solution import AverageSolution
 from bellman_jax.solvers.undiscounted.reach import reach_cost, reach_probability
 
@@ -26,7 +30,10 @@ __all__ = [
     "MDP",
     "AverageSolution",
     "ConvergenceError",
+    "FiniteSolution",
+    "GameSolution",
     "Iterates",
+    "MarkovGame",
     "Solution",
     "advantages",
     "bellman",
@@ -46,6 +53,8 @@ __all__ = [
     "shape_rewards",
     "solve",
     "solve_average",
+    "solve_finite",
+    "solve_matrix_game",
     "stationary_distribution",
     "testing",
     "unroll",

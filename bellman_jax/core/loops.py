@@ -17,9 +17,15 @@ def while_loop(running: Callable[[State], jax.Array], step: Callable[[State], St
     of the loop's condition, by a select that XLA removes.
     """
     if not jax.sharding.get_abstract_mesh().empty:
-        anchor = running(state)
-        state = jax.tree.map(lambda leaf: jnp.where(anchor, leaf, leaf), state)
+        state = varying(state, running(state))
     return lax.while_loop(running, step, state)
+
+
+def varying(state: State, anchor: jax.Array) -> State:
+    """`state`, typed to vary over the same devices as the flag `anchor`."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return state
+    return jax.tree.map(lambda leaf: jnp.where(anchor, leaf, leaf), state)
 
 
 def when(condition: jax.Array, change: Callable[..., State], state: State, *inputs: Any) -> State:

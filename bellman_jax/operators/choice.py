@@ -9,6 +9,7 @@ import numpy as np
 from bellman_jax.core.inputs import AnyArray, ArrayLike, as_array, as_indices, batch_axes, common_batch, to_device
 from bellman_jax.core.pytrees import Batch, Shape, array, pytree
 from bellman_jax.models.faults import describe_fault, describe_weights, first_fault
+from bellman_jax.models.game import LONE_INFINITY
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Faults, Member
 from bellman_jax.operators.rules import FixedAction, FixedPolicy, Greedy, Rule
@@ -82,7 +83,7 @@ def _without_underflow(prior: AnyArray, dtype: np.dtype) -> AnyArray:
 
 def check_batches(mdp: MDP, choice: Choice, **others: Shape) -> None:
     """Raises ValueError, with names, unless the batch axes of all arguments broadcast."""
-    given = {name: leaf for name, leaf in vars(choice).items() if leaf is not None}
+    given = {name: leaf for name, leaf in vars(choice).items() if isinstance(leaf, jax.Array)}
     shapes = dict(zip(given, Batch(choice).leaf_shapes, strict=True)) | others if given else others
     if any(shapes.values()):
         common_batch({"the model": mdp.batch_shape, **shapes})
@@ -98,7 +99,9 @@ def describe_choice_fault(mdp: MDP, choice: Choice) -> str | None:
     if (fault := describe_fault(mdp, {})) is not None:
         return fault
     order = ("action", "forbidden action", "policy", "forbidden policy", "temperature", "prior", "outside prior")
-    match first_fault(_faults(mdp, choice), order):
+    match first_fault(_faults(mdp, choice), (*order, "lone infinity")):
+        case "lone infinity", (state, action):
+            return f"state {state}, action {action}: {LONE_INFINITY}"
         case "action", (state,):
             return (
                 f"state {state}: the action is out of range; it must be a whole number from 0 to {mdp.num_actions - 1}"

@@ -5,6 +5,7 @@ error bounds rest on these two facts alone.
 """
 
 import abc
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -59,6 +60,26 @@ class Rule(abc.ABC):
     def log_policy(self, q: jax.Array) -> jax.Array | None:
         """The logarithm of the policy, or None if taking it afterwards loses nothing."""
         return None
+
+    def play(self, q: jax.Array) -> Any:
+        """What two players do against `q`. One player's choice is too cheap to be worth keeping."""
+        return None
+
+    def given(self, play: Any) -> Self:
+        """The rule that need not find `play` again."""
+        return self
+
+    def estimate(self, q: jax.Array) -> jax.Array:
+        """A cheap guess at `value(q)`, for choices that affect only speed and rounding."""
+        return self.value(q)
+
+    def shortfall(self, q: jax.Array) -> jax.Array | None:
+        """[S] bounds on what `value(q)` misses beyond its `error`. Unlike that, it never loosens a tolerance."""
+        return None
+
+    def marked(self, advantage: jax.Array) -> jax.Array:
+        """`advantage` with each forbidden action at the infinity that its player fears."""
+        return advantage
 
     def best(self, q: jax.Array) -> jax.Array:
         """The [S] best actions."""

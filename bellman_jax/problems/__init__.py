@@ -1,6 +1,7 @@
 """Ready-made models: random batches, grid worlds and textbook cases."""
 
 from bellman_jax.problems.grids import grid_world, random_maze
+from bellman_jax.problems.horizons_and_games import big_match, frozen_lake, puterman_inventory, random_game
 from bellman_jax.problems.random import garnet, random_dense
 from bellman_jax.problems.textbook import (
     car_rental,
@@ -23,19 +24,23 @@ from bellman_jax.problems.undiscounted import (
 
 __all__ = [
     "access_control",
+    "big_match",
     "car_rental",
     "cliff_walking",
     "corner_grid",
     "corridor",
     "cycle",
     "forest",
+    "frozen_lake",
     "gambler",
     "garnet",
     "grid_world",
     "haddad_monmege",
     "multichain",
+    "puterman_inventory",
     "puterman_two_states",
     "random_dense",
+    "random_game",
     "random_maze",
     "russell_norvig",
     "sutton_barto_grid",

@@ -4,7 +4,8 @@ With residual `d = T(h) - h`, the solution lies between `T(h) + γ/(1-γ)·min d
 `max d` (MacQueen 1966). `docs/accuracy.md` derives the rounding terms.
 """
 
-from typing import NamedTuple
+import copy
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ RADIUS_SHARE = 1e-6
 # If rounding alone could cost more than this share of the values, the dtype certifies nothing.
 USELESS_SHARE = 0.1
 
-_GAIN_ROUNDINGS = 4
+GAIN_ROUNDINGS = 4
 
 
 class Certificate(NamedTuple):
@@ -48,6 +49,12 @@ class Certificate(NamedTuple):
     goal: jax.Array
 
 
+def sweep_rounding(member: Member, spread: jax.Array) -> tuple[jax.Array, float]:
+    """The most that rounding, and that underflow, add to a sweep of values up to `spread` in size."""
+    roundings = member.discount * (2 * member.roundings + 17) + 6 * member.complement
+    return unit_roundoff(spread.dtype) * spread * roundings, float(np.finfo(spread.dtype).tiny) * (member.width + 16)
+
+
 def q_rounding(member: Member, reward: jax.Array) -> jax.Array:
     """What an allowed action value adds to the error of the values. It is large for a huge penalty."""
     error = 8 * unit_roundoff(reward.dtype) * jnp.abs(reward)
@@ -64,13 +71,20 @@ class Certifier:
         self.roundoff = unit_roundoff(equation.reward.dtype)
         self._q_error = q_rounding(equation.member, equation.reward)
 
+    def given(self, play: Any) -> Self:
+        """The certifier of a sweep that found a game's `play`."""
+        certifier = copy.copy(self)
+        certifier.equation = self.equation.given(play)
+        return certifier
+
     def measure(self, h: jax.Array, gains: jax.Array, residual: jax.Array) -> tuple[jax.Array, ...]:
         """The residual's centre and radius, the spread of `h`, and the errors of the sweep and of the rule."""
         equation, member = self.equation, self.equation.member
-        error = equation.rule.error(gains, _GAIN_ROUNDINGS)
-        high, negated_low, spread, rule_error = largest(residual, -residual, jnp.abs(h), error)
-        sweep_error = self.roundoff * spread * (member.discount * (2 * member.roundings + 17) + 6 * member.complement)
-        underflow = float(np.finfo(h.dtype).tiny) * (member.width + 16)
+        error = equation.rule.error(gains, GAIN_ROUNDINGS)
+        shortfall = equation.rule.shortfall(gains)
+        ends = (residual, -residual) if shortfall is None else (shortfall + residual, shortfall - residual)
+        high, negated_low, spread, rule_error = largest(*ends, jnp.abs(h), error)
+        sweep_error, underflow = sweep_rounding(member, spread)
         return *equation.interval(high, negated_low), spread, sweep_error, rule_error + underflow
 
     def __call__(self, h: jax.Array, gains: jax.Array, residual: jax.Array) -> Certificate:

@@ -7,9 +7,11 @@ import jax
 from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.core.pytrees import is_concrete
 from bellman_jax.core.schedule import over_batch
+from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP
 from bellman_jax.operators.choice import choose
 from bellman_jax.solvers.failures import raise_for_failure
+from bellman_jax.solvers.games import solve_game
 from bellman_jax.solvers.implicit import solve_batch
 from bellman_jax.solvers.job import Job, make_job, solve_member
 from bellman_jax.solvers.solution import Solution
@@ -17,7 +19,7 @@ from bellman_jax.solvers.undiscounted.total import TotalJob, solve_total
 
 
 def solve(
-    mdp: MDP,
+    mdp: MDP | MarkovGame,
     tol: ArrayLike = None,
     method: str = "auto",
     temperature: ArrayLike = None,
@@ -36,7 +38,7 @@ def solve(
     ([18.0, 20.0], [1, 1])
 
     Args:
-        mdp: the model.
+        mdp: the model. A `MarkovGame` gives a `GameSolution`, and takes no temperature.
         tol: [...] the largest acceptable error. By default about 1e-9 of the largest value, or twice
             what rounding allows if that is more.
         method: "auto", "value_iteration", "policy_iteration" or "modified_policy_iteration".
@@ -51,6 +53,9 @@ def solve(
         ConvergenceError: if `tol` is not met. Under `jit`, `vmap` or `scan` nothing can be raised,
             and the member that failed holds NaN.
     """
+    if isinstance(mdp, MarkovGame):
+        options = (tol, method, initial_value, max_iterations, throw)
+        return solve_game(mdp, lambda *model: _run(make_job(*model, *options)), temperature=temperature, prior=prior)
     return _run(
         make_job(mdp, choose(mdp, None, None, temperature, prior), tol, method, initial_value, max_iterations, throw)
     )
@@ -95,7 +100,7 @@ def _run(job: Job) -> Solution:
     if is_concrete(job):  # There is no derivative to take, and a custom rule costs more than a small solve.
         solution, reports = over_batch(solve_member, job)
     else:
-        solution, reports, _, _ = solve_batch(
+        solution, reports, *_ = solve_batch(
             dataclasses.replace(jax.lax.stop_gradient(job), mdp=job.mdp, choice=job.choice)
         )
     raise_for_failure(job, reports, solution.iterations)

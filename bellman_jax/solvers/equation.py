@@ -4,6 +4,9 @@ Values are held as `h`, their differences from a constant that is never added in
 Rewards are centred too. So rounding errors scale with the spread of the values, not their size.
 """
 
+import copy
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -30,10 +33,16 @@ class Equation:
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self.member = member = rule.member
-        high, negated_low = _extremes(rule.value(member.reward))
+        high, negated_low = _extremes(rule.estimate(member.reward))
         self.reward_center, self.reward_radius = self.interval(high, negated_low)
         self._least_reward = -negated_low - self.reward_center
         self.reward = member.reward - self.reward_center
+
+    def given(self, play: Any) -> "Equation":
+        """The equation whose rule is given a game's `play`."""
+        equation = copy.copy(self)
+        equation.rule = self.rule.given(play)
+        return equation
 
     def interval(self, high: jax.Array, negated_low: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The centre and radius of a range. The end of an episode is worth 0, which pins the centre."""
@@ -59,7 +68,7 @@ class Equation:
         least = jnp.minimum(self._least_reward, 0)
         complement = jnp.where(member.complement > 0, member.complement, 1 / (4 * len(self.reward)))
         worst = jnp.where(member.ends, least / complement, 0)  # Without ends, a constant is of no account.
-        bonus = self.rule.value(self.reward) - row_max(self.reward)  # What a soft rule adds.
+        bonus = self.rule.estimate(self.reward) - row_max(self.reward)  # What a soft rule adds.
         surplus = self.reward + bonus[:, None] - least - member.discount * member.ending * worst
         leaving = jnp.where(member.staying() > _STICKY, jnp.maximum(1 - member.staying(), 0), 1)
         value = worst + row_max(surplus / (complement + member.discount * leaving))

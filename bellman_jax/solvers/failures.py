@@ -1,5 +1,7 @@
 """Turns the report of a failed solve into an exception."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -19,8 +21,8 @@ class ConvergenceError(RuntimeError):
     """A solver could not certify the tolerance."""
 
 
-def raise_for_failure(job: Job, reports: jax.Array, iterations: jax.Array) -> None:
-    """Raises for the first member that failed, unless the reports are being traced."""
+def raise_for_failure(job: Any, reports: jax.Array, iterations: jax.Array, describe: Any = None) -> None:
+    """Raises for the first member that failed, unless the reports are being traced. `describe` names bad input."""
     if not is_concrete(reports):
         return
     rows = np.asarray(reports)
@@ -38,7 +40,7 @@ def raise_for_failure(job: Job, reports: jax.Array, iterations: jax.Array) -> No
     if report.status == Status.UNDISCOUNTED:
         raise ValueError(prefix + UNDISCOUNTED + suffix)
     if report.status == Status.INVALID:
-        raise ValueError(prefix + _describe_input(member) + suffix)
+        raise ValueError(prefix + (describe or _describe_input)(member) + suffix)
     raise ConvergenceError(prefix + _describe_failure(member, report, int(np.asarray(iterations)[index])) + suffix)
 
 

@@ -41,7 +41,7 @@ class Point:
     """Where a derivative is taken. A member that `failed` holds zeros.
 
     `shift` is 0. Moving it by y moves h by y and g by `pin·y[0]`, as the pinned `System` does.
-    `iterations` is what the solve took, which hints at what the linear solve may take.
+    `iterations` is what the solve took, which hints at what the linear solve may take. `play` is a game's.
     """
 
     mdp: MDP
@@ -52,6 +52,7 @@ class Point:
     gains: jax.Array = array(rank=2)
     failed: jax.Array = array(rank=0)
     iterations: jax.Array = array(rank=0)
+    play: Any = array(rank=2, default=None)
 
 
 def _restate(point: Point) -> tuple[Rule, jax.Array, jax.Array, jax.Array, jax.Array]:
@@ -60,7 +61,7 @@ def _restate(point: Point) -> tuple[Rule, jax.Array, jax.Array, jax.Array, jax.A
     rate = point.rate + lax.stop_gradient(pin(member)) * point.shift[0]
     offset = rate / stand_in(member.complement, member.complement > 0, 1.0)
     gains = jnp.where(member.allowed, point.gains, -jnp.inf)
-    return point.choice.rule(member), point.centered + point.shift, rate, offset, gains
+    return point.choice.rule(member).given(point.play), point.centered + point.shift, rate, offset, gains
 
 
 def _equations(point: Point) -> Pair:
@@ -101,7 +102,8 @@ class _Linear:
 def _solve_member(job: _Linear) -> Pair:
     """The shift and gains that undo given changes in the equations, or the transpose of that map."""
     member = Member(job.point.mdp)
-    rule, gains = job.point.choice.rule(member), jnp.where(member.allowed, job.point.gains, -jnp.inf)
+    rule = job.point.choice.rule(member).given(job.point.play)
+    gains = jnp.where(member.allowed, job.point.gains, -jnp.inf)
     if (policy := rule.policy(gains)) is None:
         policy = one_hot_policy(rule.best(gains), gains.shape[1], gains.dtype)
     policy = jnp.where(member.allowed, member.at_terminals(1, policy), 0)
@@ -165,7 +167,7 @@ def _tangents(job: Job, outcome: Outcome, mdp: MDP, choice: Choice) -> dict[str,
     gains = -solution.advantage if job.mdp.minimize else solution.advantage
     h, rate, gains = outcome.centered, outcome.rate, stand_in(gains, ~jnp.isnan(gains), 0.0)
     failed = jnp.isnan(solution.error_bound)
-    point = Point(job.mdp, job.choice, h, rate, jnp.zeros_like(h), gains, failed, solution.iterations)
+    point = Point(job.mdp, job.choice, h, rate, jnp.zeros_like(h), gains, failed, solution.iterations, outcome.play)
     return tangents_at(point, mdp, choice)
 
 
@@ -181,4 +183,4 @@ def _solve_batch_jvp(primals: tuple[Job], tangents: tuple[Job]) -> tuple[Outcome
     moved: dict[str, Any] = _tangents(primals[0], outcome, moving(tangents[0].mdp), moving(tangents[0].choice))
     zeros = jax.tree.map(functools.partial(zero_from_primal, symbolic_zeros=True), outcome)
     centered, rate = moved.pop("centered"), moved.pop("rate")
-    return outcome, Outcome(dataclasses.replace(zeros.solution, **moved), zeros.report, centered, rate)
+    return outcome, Outcome(dataclasses.replace(zeros.solution, **moved), zeros.report, centered, rate, zeros.play)

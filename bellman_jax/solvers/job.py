@@ -1,6 +1,6 @@
 """A request to solve, and its answer for one batch member."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +53,7 @@ class Outcome(NamedTuple):
     report: jax.Array
     centered: jax.Array
     rate: jax.Array
+    play: Any = None
 
 
 class Report(NamedTuple):
@@ -78,7 +79,7 @@ def make_job(
         raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}; got {method!r}")
     shapes = {}
     if tol is not None:
-        tol = _as_tol(tol, mdp.dtype)
+        tol = as_tol(tol, mdp.dtype)
         shapes["tol"] = tol.shape
     if initial_value is not None:
         initial_value = as_field("initial_value", initial_value, mdp, "S")
@@ -91,7 +92,8 @@ def make_job(
     return Job(mdp, choice, tol, initial_value, max_iterations, method, bool(throw))
 
 
-def _as_tol(tol: ArrayLike, dtype: np.dtype) -> jax.Array:
+def as_tol(tol: ArrayLike, dtype: np.dtype) -> jax.Array:
+    """A tolerance in the model's dtype."""
     tol = as_array("tol", tol)
     return to_device(
         np.minimum(tol, float(np.finfo(dtype).max), dtype=float) if isinstance(tol, np.ndarray) else tol, dtype
@@ -121,7 +123,7 @@ def first_values(job: Job, equation: Equation) -> jax.Array:
     if job.initial_value is not None:
         return equation.warm_start(job.initial_value)
     if equation.rule.is_linear or job.method == "value_iteration":
-        return equation.rule.value(equation.reward)  # The first iterate from 0, which needs no sweep.
+        return equation.rule.estimate(equation.reward)  # The first iterate from 0, which needs no sweep.
     return equation.lower_start()
 
 
@@ -141,11 +143,11 @@ def read_off(equation: Equation, h: jax.Array, last: Iterate, throw: bool) -> So
     def shown(array: jax.Array) -> jax.Array:
         return jnp.where(is_shown, array, jnp.nan)
 
-    rule = equation.rule
+    rule = equation.rule.given(last.play)
     policy, log_policy = jax.tree.map(shown, (rule.policy(last.gains), rule.log_policy(last.gains)))
     return Solution(
         value=shown(member.at_terminals(0, member.sign * ((h + last.residual) + proof.offset))),
-        advantage=shown(member.at_terminals(0, member.sign * (last.gains - last.residual[:, None]))),
+        advantage=shown(member.at_terminals(0, member.sign * rule.marked(last.gains - last.residual[:, None]))),
         action=jnp.where(is_shown, rule.best(last.gains), -1),
         error_bound=shown(proof.bound),
         tol=shown(proof.tol),
@@ -169,7 +171,8 @@ def solve_member_for_derivative(job: Job) -> Outcome:
     solution = read_off(equation, last.h, last, job.throw)
     centered, rate = last.h + last.residual, last.certificate.offset * equation.member.complement
     failed = jnp.isnan(solution.error_bound)
-    return Outcome(solution, report(last), jnp.where(failed, 0, centered), jnp.where(failed, 0, rate))
+    at = jax.tree.map(lambda leaf: jnp.where(failed, jnp.zeros_like(leaf), leaf), (centered, rate, last.play))
+    return Outcome(solution, report(last), *at)
 
 
 def solve_member(job: Job) -> tuple[Solution, jax.Array]:

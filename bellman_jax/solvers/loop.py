@@ -1,7 +1,7 @@
 """The fixed-point loop: sweep, certify, stop or correct."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from bellman_jax.core.loops import when, while_loop
 from bellman_jax.solvers.certificate import Certificate, Certifier
 from bellman_jax.solvers.methods import EXACT_METHODS, Memory, correct, finish_exactly
+from bellman_jax.solvers.safeguard import Guard, steer
 
 
 class Status(enum.IntEnum):
@@ -27,7 +28,7 @@ class Status(enum.IntEnum):
 
 
 class Iterate(NamedTuple):
-    """Centred values `h`, the sweep of them, and what it proves."""
+    """Centred values `h`, the sweep of them, and what it proves. Only a game has a `play` and a `guard`."""
 
     h: jax.Array
     gains: jax.Array
@@ -38,6 +39,8 @@ class Iterate(NamedTuple):
     least_radius: jax.Array
     idle: jax.Array
     memory: Memory
+    play: Any
+    guard: Guard | None
 
 
 def first_status(*cases: tuple[jax.Array, Status | jax.Array]) -> jax.Array:
@@ -81,7 +84,10 @@ class Loop:
         zero, count = jnp.zeros((), h.dtype), jnp.zeros((), np.int32)
         certificate = Certificate(*[zero] * len(Certificate._fields))
         gains = jnp.zeros_like(self._equation.reward)
-        return Iterate(h, gains, jnp.zeros_like(h), certificate, status, count, zero + jnp.inf, count, Memory.empty(h))
+        play = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._equation.rule.play, gains))
+        guard = None if play is None or self._method == "value_iteration" else Guard(play, zero + jnp.inf, count, count)
+        progress = (status, count, zero + jnp.inf, count, Memory.empty(h))
+        return Iterate(h, gains, jnp.zeros_like(h), certificate, *progress, play, guard)
 
     def run(self, state: Iterate) -> Iterate:
         """The state in which the loop ends."""
@@ -98,7 +104,8 @@ class Loop:
         """Completes the last correction by an exact solve, if that is due."""
 
         def exactly(carry: tuple[jax.Array, Memory], gains: jax.Array) -> tuple[jax.Array, Memory]:
-            correction, memory = finish_exactly(self._equation, gains, state.certificate, carry[1], state.iterations)
+            equation = self._equation.given(state.guard and state.guard.play)
+            correction, memory = finish_exactly(equation, gains, state.certificate, carry[1], state.iterations)
             return self._equation.corrected(carry[0], correction), memory
 
         if self._method not in EXACT_METHODS:
@@ -110,8 +117,10 @@ class Loop:
         """One full sweep, and the correction that follows unless the loop ends."""
         equation = self._equation
         gains = equation.gains(state.h)
-        residual = equation.rule.value(gains)
-        proof = self._certify(state.h, gains, residual)
+        play = equation.rule.play(gains)
+        rule = equation.rule.given(play)
+        residual = rule.value(gains)
+        proof = self._certify(rule, state.h, gains, residual)
         iterations = state.iterations + 1
 
         # Only a residual that magnified rounding could explain counts as idle. Others may grow for a while.
@@ -127,10 +136,15 @@ class Loop:
             (iterations >= self._limit, Status.OUT_OF_ITERATIONS),
         )
 
+        rhs, aim, guard = residual - proof.center, proof, state.guard
+        if guard is not None:
+            rhs, aim, guard = steer(equation, gains, play, residual, proof, guard)
+            equation = equation.given(guard.play)
+
         def advance(carry: tuple[jax.Array, Memory], gains: jax.Array) -> tuple[jax.Array, Memory]:
-            correction, memory = correct(self._method, equation, gains, residual - proof.center, proof, carry[1])
+            correction, memory = correct(self._method, equation, gains, rhs, aim, carry[1])
             return equation.corrected(carry[0], correction), memory
 
         h, memory = when(status == np.int32(Status.RUNNING), advance, (state.h, state.memory), gains)
         least_radius = jnp.where(is_idle, state.least_radius, proof.radius)
-        return Iterate(h, gains, residual, proof, status, iterations, least_radius, idle, memory)
+        return Iterate(h, gains, residual, proof, status, iterations, least_radius, idle, memory, play, guard)

@@ -3,7 +3,7 @@
 import jax
 
 from bellman_jax.core.derivatives import safe_log
-from bellman_jax.core.pytrees import array, pytree
+from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.operators.rules import one_hot_policy
 
 
@@ -37,6 +37,11 @@ class Solution:
     stored_q: jax.Array | None = array(rank=2, default=None)
 
     @property
+    def num_actions(self) -> int:
+        """A."""
+        return self.advantage.shape[-1]
+
+    @property
     def q(self) -> jax.Array:
         """The [..., S, A] action values."""
         return _q(self.value, self.advantage) if self.stored_q is None else self.stored_q
@@ -46,12 +51,35 @@ class Solution:
         """The [..., S, A] probabilities that earn `value`: one-hot or Gibbs from `solve`, or as given to `evaluate`."""
         if self.mixed_policy is not None:
             return self.mixed_policy
-        return _one_hot(self.action, self.advantage.shape[-1], self.value.dtype)
+        return _one_hot(self.action, self.num_actions, self.value.dtype)
 
     @property
     def log_policy(self) -> jax.Array:
         """The logarithm of `policy`. After a soft `solve` it is right even where `policy` underflows."""
         return _log(self.policy) if self.mixed_log_policy is None else self.mixed_log_policy
+
+
+@pytree
+class FiniteSolution(Solution):
+    """A `Solution` by time, time 0 first: `value` is [..., horizon + 1, S], and `action` is [..., horizon, S].
+
+    `q`, `advantage` and the policies also have `horizon` times. The bound covers all times.
+    `iterations` is less than the horizon if the differences between the states' values settled before time 0.
+    """
+
+    width: int = static()
+
+    @property
+    def num_actions(self) -> int:
+        """A."""
+        return self.width
+
+    @property
+    def q(self) -> jax.Array:
+        """The [..., horizon, S, A] action values."""
+        if self.advantage is None:
+            raise AttributeError('keep="values" leaves out q; pass keep="all"')
+        return _q(self.value[..., :-1, :], self.advantage)
 
 
 @jax.jit

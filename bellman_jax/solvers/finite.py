@@ -1,0 +1,143 @@
+"""Optimal values and policy values over a finite horizon."""
+
+import dataclasses
+import functools
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import zero_from_primal
+
+from bellman_jax.core.derivatives import moving, push
+from bellman_jax.core.inputs import ArrayLike, common_batch
+from bellman_jax.core.pytrees import Batch, is_concrete
+from bellman_jax.core.schedule import over_batch, vectorized
+from bellman_jax.models.faults import first
+from bellman_jax.models.game import MarkovGame
+from bellman_jax.models.mdp import MDP
+from bellman_jax.operators.choice import Choice, as_field, check_batches, choose, describe_choice_fault
+from bellman_jax.solvers.failures import raise_for_failure
+from bellman_jax.solvers.games import solve_game
+from bellman_jax.solvers.induction import Induction, Stages, differentiable_stages, induce
+from bellman_jax.solvers.job import as_tol
+from bellman_jax.solvers.solution import FiniteSolution, Solution
+from bellman_jax.solvers.timeline import Timeline
+
+KEEPS = ("all", "values", "first")
+
+
+def solve_finite(
+    mdp: MDP | MarkovGame,
+    horizon: int,
+    terminal_value: ArrayLike = None,
+    time_axis: int | None = None,
+    *,
+    policy: ArrayLike = None,
+    action: ArrayLike = None,
+    by_time: bool = False,
+    temperature: ArrayLike = None,
+    prior: ArrayLike = None,
+    keep: str = "all",
+    tol: ArrayLike = None,
+    throw: bool = True,
+) -> Any:
+    """The values and best actions at each time up to `horizon`, by backward induction, with a true bound.
+
+    The discount applies, and may be 1. Values, action values and mixed policies have derivatives of every order.
+
+    >>> import bellman_jax as bj
+    >>> bj.solve_finite(bj.problems.puterman_inventory(), 3).value[0].tolist()
+    [4.1875, 8.0625, 12.125, 14.1875]
+
+    Args:
+        mdp: the model, or a `MarkovGame`.
+        horizon: the number of decisions. It sets shapes, so it is a Python integer.
+        terminal_value: [..., S] what each state is worth after the last decision; 0 by default.
+        time_axis: the batch axis that is time, and so has length `horizon`. Entry t governs the step from t to t + 1.
+            It counts among the broadcast batch axes of the model, `policy`, `action`, `temperature` and `prior`.
+        policy: [..., S, A] probabilities to evaluate, instead of choosing the best.
+        action: [..., S] actions to evaluate.
+        by_time: `policy` or `action` has a time axis of its own before S, as a solution's has.
+        temperature: [...] makes the problem soft, as in `solve`.
+        prior: [..., S, A], as in `solve`.
+        keep: "all"; "values", which leaves out q and the advantages; or "first", which keeps
+            only time 0, without a time axis, in memory that does not grow with the horizon.
+        tol: [...] the largest acceptable error. By default 1e-9 of the largest value, or twice what rounding allows.
+        throw: whether to fail if `tol` is not met.
+
+    Returns:
+        A `FiniteSolution`, a `Solution` for `keep="first"`, or a game's `GameSolution`.
+    """
+    if not is_concrete(horizon) or not hasattr(horizon, "__index__"):
+        raise TypeError(f"horizon must be a Python integer, and static under jit; got {horizon!r}")
+    horizon = operator.index(horizon)
+    if keep not in KEEPS:
+        raise ValueError(f"keep must be one of {', '.join(map(repr, KEEPS))}; got {keep!r}")
+    if not (least := int(keep == "first")) <= horizon < 2**31:
+        raise ValueError(f"horizon must be from {least} to 2**31 - 1; got {horizon}")
+    if by_time and policy is None and action is None:
+        raise TypeError("by_time=True needs policy= or action=. For a model that changes with time, pass time_axis=")
+
+    def solve(mdp: MDP, choice: Choice) -> Solution:
+        check_batches(mdp, dataclasses.replace(choice, policy=None, action=None) if by_time else choice)
+        timeline = Timeline.of(mdp, choice, horizon, time_axis, bool(by_time))
+        final = None if terminal_value is None else as_field("terminal_value", terminal_value, mdp, "S")
+        entries = (1 + horizon) * mdp.num_states * mdp.num_actions + Batch(mdp).member_size()
+        job = Induction(
+            timeline, final, None if tol is None else as_tol(tol, mdp.dtype), horizon, keep, bool(throw), entries
+        )
+        _check_batches(job)
+        stages, proof, reports = over_batch(induce, job) if is_concrete(job) else _induce_batch(job)
+        raise_for_failure(job, reports, proof["iterations"], _describe_input)
+        return (
+            Solution(**stages, **proof) if keep == "first" else FiniteSolution(**stages, **proof, width=mdp.num_actions)
+        )
+
+    if isinstance(mdp, MarkovGame):
+        return solve_game(mdp, solve, policy=policy, action=action, temperature=temperature, prior=prior)
+    return solve(mdp, choose(mdp, policy, action, temperature, prior))
+
+
+def _check_batches(job: Induction) -> None:
+    shapes = Batch(job.timeline).leaf_shapes
+    named = {"the model" + " or policy" * bool(place): shape for place, shape in enumerate(dict.fromkeys(shapes))}
+    if job.terminal_value is not None:
+        named["terminal_value"] = job.terminal_value.shape[:-1]
+    if job.tol is not None:
+        named["tol"] = job.tol.shape
+    common_batch(named)
+
+
+def _describe_input(job: Induction) -> str:
+    varies = any(job.timeline.varies)
+    for time in range(job.horizon if varies else 1):
+        if (fault := describe_choice_fault(*job.timeline.at(time))) is not None:
+            return f"time {time}: {fault}" if varies else fault
+    if job.tol is not None and not job.tol >= 0:
+        return f"tol must be at least 0; got {job.tol}"
+    value, terminal = np.asarray(job.terminal_value), job.timeline.at(job.horizon - 1)[0].terminal
+    (state,) = first(~(np.isfinite(value) | (False if terminal is None else np.asarray(terminal))))
+    return (
+        f"terminal_value must be finite; got {value[state]} for state {state}. Use a large penalty to rule a state out"
+    )
+
+
+@jax.custom_jvp
+def _induce_batch(job: Induction) -> tuple[Stages, dict[str, jax.Array], jax.Array]:
+    return over_batch(induce, job)
+
+
+@jax.jit
+def _tangents(job: Induction, tangents: Induction, error_bound: jax.Array) -> Stages:
+    """A second pass, vectorised and with no shortcut, that knows which members failed."""
+    job = dataclasses.replace(job, failed=jnp.isnan(error_bound))
+    return push(functools.partial(vectorized, differentiable_stages), job, tangents)[1]
+
+
+@functools.partial(_induce_batch.defjvp, symbolic_zeros=True)
+def _induce_batch_jvp(primals: tuple[Induction], tangents: tuple[Induction]) -> Any:
+    result = _induce_batch(*primals)
+    stages, *rest = jax.tree.map(functools.partial(zero_from_primal, symbolic_zeros=True), result)
+    return result, (stages | _tangents(*primals, moving(*tangents), result[1]["error_bound"]), *rest)

@@ -1,0 +1,262 @@
+"""Backward induction for one member, with a bound on its rounding.
+
+Values are held as `h + offset`, so that rounding scales with their spread and not with the horizon.
+The offset is the point of their range that is nearest 0, so tiny values beside a 0 keep their digits.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from bellman_jax.core.derivatives import nan_where, stand_in
+from bellman_jax.core.loops import varying, when
+from bellman_jax.core.pytrees import Batch, array, pytree, static
+from bellman_jax.core.reductions import largest, unit_roundoff
+from bellman_jax.models.mdp import MDP
+from bellman_jax.models.member import Member, has_fault
+from bellman_jax.solvers.certificate import GAIN_ROUNDINGS, SIZE_SHARE, USELESS_SHARE, q_rounding, sweep_rounding
+from bellman_jax.solvers.loop import Status, first_status
+from bellman_jax.solvers.timeline import Timeline
+
+# Values that move by no more than this many of their own roundings have settled.
+_SETTLED_ROUNDINGS = 8
+
+# The fields of a solution that have a time axis, by name.
+Stages = dict[str, jax.Array | None]
+
+
+@pytree
+class Induction:
+    """The arguments of `solve_finite`. Only the pass that takes derivatives knows who `failed`."""
+
+    timeline: Timeline
+    terminal_value: jax.Array | None = array(rank=1)
+    tol: jax.Array | None = array(rank=0)
+    horizon: int = static()
+    keep: str = static()
+    throw: bool = static()
+    entries: int = static()
+    failed: jax.Array | None = array(rank=0, default=None)
+
+    @property
+    def mdp(self) -> MDP:
+        """One member's model at time 0."""
+        return self.timeline.at(0)[0]
+
+    @property
+    def workspace(self) -> int:
+        """Roughly the bytes that one member needs, beyond its results."""
+        return 32 * Batch(self).member_size()
+
+
+class _Errors(NamedTuple):
+    """Parts of the bound: of the sweeps' rounding, of other rounding, and beyond rounding."""
+
+    sweeps: jax.Array
+    other: jax.Array
+    shortfall: jax.Array
+
+
+class _Sweep(NamedTuple):
+    """One backup, which gave `h + rate`. `drift` bounds how far the values that it read are from that `h`."""
+
+    h: jax.Array
+    rate: jax.Array
+    spread: jax.Array
+    errors: _Errors
+    drift: jax.Array
+    is_settled: jax.Array
+    decisions: Stages
+
+
+def _nearest_zero(ends: jax.Array, high: jax.Array, negated_low: jax.Array) -> jax.Array:
+    """The constant to take out of a range. The end of an episode is worth 0, which pins it."""
+    return jnp.where(ends, 0, jnp.clip(0, -negated_low, high))
+
+
+class _Step:
+    """The backup at one time."""
+
+    def __init__(self, job: Induction, time: Any) -> None:
+        mdp, choice = job.timeline.at(time)
+        self._failed, self._keeps_q = job.failed, job.keep != "values"
+        self.member = member = Member(mdp, differentiable=job.failed is not None)
+        self._rule = choice.rule(member)
+        self.is_invalid = has_fault(member.faults | self._rule.faults)
+        guess = lax.stop_gradient(self._rule.estimate(member.reward))
+        self._center = self.harmless(_nearest_zero(member.ends, *largest(guess, -guess)))
+        self._reward = member.reward - self._center
+        self.q_error = q_rounding(member, lax.stop_gradient(self._reward))
+        self.complement = self.harmless(member.complement)
+
+    def harmless(self, array: jax.Array) -> jax.Array:
+        """`array`, or 0 in the derivative of a member that failed."""
+        return array if self._failed is None else stand_in(array, ~self._failed, 0.0)
+
+    def sweep(self, h: jax.Array, spread: jax.Array, offset: jax.Array) -> _Sweep:
+        """The backup of `h`, whose largest entry is `spread`."""
+        member, roundoff = self.member, unit_roundoff(h.dtype)
+        ahead = member.expect(h)
+        if self._failed is not None:  # An outcome that cannot happen, but would end the episode, has a derivative.
+            ahead -= member.ending * offset
+        q = self._reward + member.discount * ahead
+        rule = self._rule.given(self._rule.play(q))
+        value = member.at_terminals(0, rule.value(q))
+        decisions = {
+            "advantage": member.at_terminals(0, member.sign * rule.marked(q - value[:, None]))
+            if self._keeps_q
+            else None,
+            "action": rule.best(q),
+            "mixed_policy": rule.policy(q),
+            "mixed_log_policy": rule.log_policy(q),
+        }
+
+        shortfall = rule.shortfall(q)
+        measures = (value, -value, rule.error(q, GAIN_ROUNDINGS), jnp.zeros_like(h) if shortfall is None else shortfall)
+        high, negated_low, rule_error, shortfall = largest(*lax.stop_gradient(measures))
+        center = self.harmless(_nearest_zero(member.ends, high, negated_low))
+        following, new_spread = self.harmless(value - center), jnp.maximum(high - center, negated_low + center)
+        sweep_error, underflow = sweep_rounding(member, spread)
+        other = rule_error + underflow + roundoff * (3 * (jnp.abs(self._center) + jnp.abs(center)) + new_spread)
+
+        leeway = _SETTLED_ROUNDINGS * roundoff
+        excess = jnp.abs(following - h) - leeway * (jnp.abs(following) + jnp.abs(center))
+        is_settled = largest(lax.stop_gradient(excess))[0] <= 0
+        drift = (leeway + roundoff) * (new_spread + jnp.abs(center))
+        errors = _Errors(sweep_error, other, shortfall)
+        return _Sweep(following, self._center + center, new_spread, errors, drift, is_settled, decisions)
+
+
+class _Worst(NamedTuple):
+    """The largest of each quantity over the times so far."""
+
+    errors: _Errors
+    size: jax.Array
+    output_error: jax.Array
+    is_invalid: jax.Array
+
+
+class _State(NamedTuple):
+    """The values `sweep.h + offset + carry`, where `carry` is what the offset's sums have rounded away."""
+
+    sweep: _Sweep
+    offset: jax.Array
+    carry: jax.Array
+    errors: _Errors
+    worst: _Worst
+    sweeps: jax.Array
+
+
+def _values(member: Member, state: _State) -> jax.Array:
+    return member.at_terminals(0, member.sign * ((state.sweep.h + state.carry) + state.offset))
+
+
+def _start(job: Induction, last: _Step) -> _State:
+    """The state at the horizon."""
+    member = last.member
+    value = jnp.zeros_like(member.reward[:, 0]) if job.terminal_value is None else member.sign * job.terminal_value
+    value = last.harmless(member.at_terminals(0, value))
+    high, negated_low = largest(*lax.stop_gradient((value, -value)))
+    offset, size = _nearest_zero(member.ends, high, negated_low), jnp.maximum(high, negated_low)
+    spread, zero = jnp.maximum(high - offset, negated_low + offset), jnp.zeros_like(size)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(last.sweep, value, spread, offset))
+    errors = _Errors(zero, 3 * unit_roundoff(size.dtype) * size, zero)
+    worst = _Worst(errors, size, errors.other, last.is_invalid | ~(size < jnp.inf))
+    return _State(blank._replace(h=value - offset, spread=spread), offset, zero, errors, worst, jnp.zeros((), np.int32))
+
+
+def _step_back(job: Induction, step: _Step, state: _State) -> _State:
+    """The state one time earlier."""
+    member, (sweep, offset, carry, errors, worst, sweeps) = step.member, state
+    roundoff, is_stationary = unit_roundoff(offset.dtype), not any(job.timeline.varies)
+    if not is_stationary:  # From a time at which episodes can end, the offset goes back into the values.
+        moved = jnp.where(member.ends, offset + carry, 0)
+        sweep = sweep._replace(h=sweep.h + moved, spread=sweep.spread + jnp.abs(moved))
+        offset, carry = jnp.where(member.ends, 0, offset), jnp.where(member.ends, 0, carry)
+    is_reused = jnp.asarray(False)
+    if is_stationary and job.failed is None and job.horizon > 1:
+        # Once the differences between states have settled, every further sweep would repeat the last one.
+        is_reused = sweep.is_settled
+        sweep = when(~is_reused, lambda old: step.sweep(old.h, old.spread, offset), sweep)
+    else:
+        sweep = step.sweep(sweep.h, sweep.spread, offset)
+
+    # A compensated sum (Knuth's two-sum), with the exact 1 - discount.
+    forgone = step.complement * (offset + carry)
+    change = (sweep.rate - forgone) + carry
+    total = step.harmless(offset + change)
+    landed = total - offset
+    carry = step.harmless(lax.stop_gradient((offset - (total - landed)) + (change - landed)))
+    other = roundoff * (6 * jnp.abs(forgone) + 3 * jnp.abs(change)) + jnp.where(is_reused, sweep.drift, 0)
+    added = sweep.errors._replace(other=sweep.errors.other + other)
+    # The recursion rounds too, so each step leans upward.
+    errors = jax.tree.map(lambda old, new: (1 + 4 * roundoff) * (member.discount * old + new), errors, added)
+
+    output_error = step.q_error + roundoff * (6 * jnp.abs(total) + 8 * (sweep.spread + state.sweep.spread))
+    now = _Worst(errors, jnp.abs(total) + sweep.spread, output_error + sweep.errors.other, step.is_invalid)
+    worst = jax.tree.map(jnp.maximum, worst, now)
+    return _State(sweep, total, carry, errors, worst, sweeps + (~is_reused).astype(np.int32))
+
+
+def _induce(job: Induction) -> tuple[Stages, _State]:
+    """The stages that are kept, and the state at time 0."""
+    last = _Step(job, max(job.horizon - 1, 0))
+    start = _start(job, last)
+
+    def step_at(time: Any) -> _Step:
+        return _Step(job, time) if any(job.timeline.varies) else last
+
+    def stage(step: _Step, state: _State) -> Stages:
+        return {"value": _values(step.member, state), **state.sweep.decisions}
+
+    def back(carry: tuple[_State, jax.Array], _: None) -> tuple[tuple[_State, jax.Array], Any]:
+        step = step_at(time := carry[1] - 1)
+        state = _step_back(job, step, carry[0])
+        return (state, time), None if job.keep == "first" else stage(step, state)
+
+    # A reverse derivative keeps only each time's values, and repeats the sweep.
+    body = back if job.failed is None else jax.checkpoint(back, prevent_cse=False)
+    (state, _), stages = lax.scan(
+        body, varying((start, jnp.int32(job.horizon)), start.worst.is_invalid), None, job.horizon, True
+    )
+    if stages is None:
+        return stage(step_at(0), state), state
+    return stages | {"value": jnp.vstack([stages["value"], _values(last.member, start)])}, state
+
+
+def induce(job: Induction) -> tuple[Stages, dict[str, jax.Array], jax.Array]:
+    """One member's stages, the fields of its certificate, and its `Report`."""
+    stages, state = _induce(job)
+    errors, size, output_error, is_invalid = state.worst
+    floor = errors.sweeps + errors.other + output_error
+    bound = floor + errors.shortfall
+    if job.tol is None:
+        attainable = jnp.minimum(2 * errors.sweeps, USELESS_SHARE * size)
+        tol = jnp.maximum(SIZE_SHARE * size, attainable) + 2 * errors.other + 1.01 * output_error
+    else:
+        tol, is_invalid = job.tol, is_invalid | ~(job.tol >= 0)
+    status = first_status(
+        (is_invalid, Status.INVALID),
+        (~(bound < jnp.inf), Status.OVERFLOW),
+        (bound <= tol, Status.CONVERGED),
+        (jnp.asarray(True), Status.OUT_OF_PRECISION),
+    )
+    converged = status == np.int32(Status.CONVERGED)
+    failed = ~converged if job.throw else status >= np.int32(Status.INVALID)
+
+    def erased(shown: Any) -> Any:
+        return jax.tree.map(lambda leaf: jnp.full_like(leaf, jnp.nan if leaf.dtype.kind == "f" else -1), shown)
+
+    stages, proof = when(failed, erased, (stages, {"error_bound": bound, "tol": tol}))
+    report = jnp.stack([status.astype(bound.dtype), bound, tol, floor])
+    return stages, proof | {"converged": converged, "iterations": state.sweeps}, report
+
+
+def differentiable_stages(job: Induction) -> Stages:
+    """The float stages of one member of which it is known whether it `failed`."""
+    stages = _induce(job)[0]
+    del stages["action"]
+    return jax.tree.map(lambda leaf: nan_where(jnp.asarray(job.failed), leaf), stages)
