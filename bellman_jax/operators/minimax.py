@@ -3,7 +3,6 @@
 Finding their play is costly, so a solver asks for it once a sweep and keeps the rule that is `given` it.
 """
 
-import abc
 import copy
 import functools
 from typing import Any, Self
@@ -39,10 +38,6 @@ class TwoPlayers(Rule):
     def _at(self, q: jax.Array) -> Any:
         return self.play(q) if self._play is None else self._play
 
-    @abc.abstractmethod
-    def reply(self, q: jax.Array, play: Any) -> Any:
-        """The first player's part of `play`, with the opponent's best reply to it."""
-
 
 @pytree
 class Moves:
@@ -64,8 +59,9 @@ class Alternating(TwoPlayers):
     def play(self, q: jax.Array) -> Moves:
         return Moves(best_action(self._for_mover(q)))
 
-    def reply(self, q: jax.Array, play: Moves) -> Moves:
-        return Moves(jnp.where(self._opponent_turn, self.play(q).action, play.action))
+    def reply(self, best: Moves, held: Moves) -> Moves:
+        """The opponent's `best` moves, with the first player's `held` ones."""
+        return Moves(jnp.where(self._opponent_turn, best.action, held.action))
 
     def best(self, q: jax.Array) -> jax.Array:
         return self._at(q).action
@@ -102,10 +98,6 @@ class Minimax(TwoPlayers):
 
     def play(self, q: jax.Array) -> Strategies:
         return over_batch(equilibrium, self._games(lax.stop_gradient(q)))
-
-    def reply(self, q: jax.Array, play: Strategies) -> Strategies:
-        earned = jnp.where(self._columns, -against(self._games(q).payoff.mT, play.policy), -jnp.inf)
-        return play._replace(opponent_policy=jax.nn.one_hot(best_action(earned), earned.shape[1], dtype=q.dtype))
 
     def estimate(self, q: jax.Array) -> jax.Array:
         """The number nearest 0 between the two players' pure security levels."""

@@ -32,16 +32,17 @@ class Equation:
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
+        self._leak: jax.Array | None = None
         self.member = member = rule.member
         high, negated_low = _extremes(rule.estimate(member.reward))
         self.reward_center, self.reward_radius = self.interval(high, negated_low)
         self._least_reward = -negated_low - self.reward_center
         self.reward = member.reward - self.reward_center
 
-    def given(self, play: Any) -> "Equation":
-        """The equation whose rule is given a game's `play`."""
+    def given(self, play: Any, leak: jax.Array | None = None) -> "Equation":
+        """A game's equation, to be linearised at `play` over a horizon of `1 / leak`, or for ever."""
         equation = copy.copy(self)
-        equation.rule = self.rule.given(play)
+        equation.rule, equation._leak = self.rule.given(play), leak
         return equation
 
     def interval(self, high: jax.Array, negated_low: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -88,7 +89,11 @@ class Equation:
 
     def linearized(self, gains: jax.Array) -> System:
         """The system whose solution for the residual is a Newton step."""
-        return System.of(self.member, self.rule.chain(gains))
+        system = System.of(self.member, self.rule.chain(gains))
+        if self._leak is None:
+            return system
+        discount = system.discount - (self._leak - system.complement)
+        return System(system.chain, discount, self._leak, jnp.minimum(system.pin, discount))
 
 
 def _extremes(array: jax.Array) -> tuple[jax.Array, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from bellman_jax.core.loops import when, while_loop
 from bellman_jax.solvers.certificate import Certificate, Certifier
 from bellman_jax.solvers.methods import EXACT_METHODS, Memory, correct, finish_exactly
-from bellman_jax.solvers.safeguard import Guard, steer
+from bellman_jax.solvers.safeguard import Guard, first_guard
 
 
 class Status(enum.IntEnum):
@@ -85,7 +85,7 @@ class Loop:
         certificate = Certificate(*[zero] * len(Certificate._fields))
         gains = jnp.zeros_like(self._equation.reward)
         play = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._equation.rule.play, gains))
-        guard = None if play is None or self._method == "value_iteration" else Guard(play, zero + jnp.inf, count, count)
+        guard = None if self._method == "value_iteration" else first_guard(play, h.dtype)
         progress = (status, count, zero + jnp.inf, count, Memory.empty(h))
         return Iterate(h, gains, jnp.zeros_like(h), certificate, *progress, play, guard)
 
@@ -104,7 +104,7 @@ class Loop:
         """Completes the last correction by an exact solve, if that is due."""
 
         def exactly(carry: tuple[jax.Array, Memory], gains: jax.Array) -> tuple[jax.Array, Memory]:
-            equation = self._equation.given(state.guard and state.guard.play)
+            equation = self._equation if state.guard is None else state.guard.guarded(self._equation, state.play)
             correction, memory = finish_exactly(equation, gains, state.certificate, carry[1], state.iterations)
             return self._equation.corrected(carry[0], correction), memory
 
@@ -138,8 +138,9 @@ class Loop:
 
         rhs, aim, guard = residual - proof.center, proof, state.guard
         if guard is not None:
-            rhs, aim, guard = steer(equation, gains, play, residual, proof, guard)
-            equation = equation.given(guard.play)
+            swept = state._replace(gains=gains, residual=residual, certificate=proof, play=play)
+            guard, rhs, aim = guard.after(equation, swept)
+            equation = guard.guarded(equation, play)
 
         def advance(carry: tuple[jax.Array, Memory], gains: jax.Array) -> tuple[jax.Array, Memory]:
             correction, memory = correct(self._method, equation, gains, rhs, aim, carry[1])

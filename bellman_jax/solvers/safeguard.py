@@ -1,63 +1,113 @@
 """Keeps Newton steps on a game from cycling.
 
-A Newton step fixes both players' strategies. It is fast near the solution but need not get there
-(van der Wal 1978). Hoffman and Karp's (1966) iteration always does: it holds the first player's
-strategy until the opponent has solved the MDP that this leaves. The guard moves from the one to the
-other for as long as the least residual fails to halve, by asking for an ever closer solve of that MDP.
+A Newton step fixes both players' strategies for ever. It is fast near the solution, but need not get there
+(van der Wal 1978). For as long as the least residual fails to halve, a guard leans ever more on an iteration
+that always converges. Like any choice of correction, this affects speed and never the certificate.
 """
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from bellman_jax.core.reductions import largest
-from bellman_jax.operators.minimax import TwoPlayers
+from bellman_jax.operators.minimax import Alternating, Moves
 from bellman_jax.solvers.certificate import Certificate
 from bellman_jax.solvers.equation import Equation
 
 _FREE_STEPS = 6
-# After those, each new strategy tightens the opponent's solve by this factor.
 _TIGHTENING = 0.7
+_JUMP, _SHRINKING, _GROWTH = 1.5, 8, 1.5
+_FIRST_SPELL = 64
 
 
-class Guard(NamedTuple):
-    """The `play` whose chain corrects the values.
+class Holding(NamedTuple):
+    """The guard for moves in turn: Hoffman and Karp's (1966) iteration, which ends after finitely many steps.
+
+    It holds the first player's moves until the opponent has solved the MDP that they leave, ever more closely.
 
     Attributes:
         record: the residual's radius when it last halved.
         misses: the first player's new strategies since then.
-        held: the sweeps for which the present one has stood.
+        moves: those whose chain corrects the values.
+        held: the sweeps for which the first player's have stood.
     """
 
-    play: Any
     record: jax.Array
     misses: jax.Array
+    moves: Moves
     held: jax.Array
 
+    def after(self, equation: Equation, state: Any) -> tuple["Holding", jax.Array, Certificate]:
+        """The guard after a sweep, the centred residual to undo, and the certificate with that residual's radius."""
+        rule, proof = equation.rule, state.certificate
+        assert isinstance(rule, Alternating)
+        reply = rule.reply(state.play, self.moves)
+        left = rule.given(reply).value(state.gains)
+        center, radius = equation.interval(*largest(left, -left))
+        record, misses = _progress(self, proof)
+        share = _TIGHTENING ** (misses - _FREE_STEPS).astype(radius.dtype)
+        is_solved = radius <= jnp.maximum(share * proof.radius, proof.goal + proof.noise)
+        # Rounding can keep the opponent's solve from ending, so a hold has a limit, which grows.
+        holds = (misses > _FREE_STEPS) & ~is_solved & (self.held < 4 * misses)
+        rhs, radius, moves, misses, held = jax.tree.map(
+            lambda old, new: jnp.where(holds, old, new),
+            (left - center, radius, reply, misses, self.held + 1),
+            (state.residual - proof.center, proof.radius, state.play, misses + 1, 0),
+        )
+        return Holding(record, misses, moves, held), rhs, proof._replace(radius=radius)
 
-def steer(
-    equation: Equation, gains: jax.Array, play: Any, residual: jax.Array, proof: Certificate, guard: Guard
-) -> tuple[jax.Array, Certificate, Guard]:
-    """The centred residual that the next correction should undo, `proof` with its radius, and the play to use."""
-    rule = equation.rule
-    assert isinstance(rule, TwoPlayers)
-    reply = rule.reply(gains, guard.play)
-    left = rule.given(reply).value(gains)
-    center, radius = equation.interval(*largest(left, -left))
+    def guarded(self, equation: Equation, play: Any) -> Equation:
+        """The equation to linearise."""
+        return equation.given(self.moves)
 
+
+class Shortening(NamedTuple):
+    """The guard for moves at once, where holding a mixed strategy can take thousands of steps.
+
+    A step fixes the strategies only for a horizon, as in λ-policy iteration. That shrinks when the residual
+    jumps, and otherwise grows back. Ever longer spells have a horizon of 1, which is value iteration.
+
+    Attributes:
+        record: the residual's radius when it last halved.
+        misses: the sweeps since then.
+        leak: 1 over the horizon. At 1 - discount, the step is Newton's.
+        radius: that of the last residual.
+    """
+
+    record: jax.Array
+    misses: jax.Array
+    leak: jax.Array
+    radius: jax.Array
+
+    def after(self, equation: Equation, state: Any) -> tuple["Shortening", jax.Array, Certificate]:
+        """As `Holding.after`."""
+        proof = state.certificate
+        record, misses = _progress(self, proof)
+        # A spell is the last eighth before each power of 2, where the count's three leading bits are set.
+        is_spell = (misses >= _FIRST_SPELL) & (misses >> (29 - lax.clz(misses | 4)) == 7)
+        leak = jnp.where(proof.radius > _JUMP * self.radius, self.leak * _SHRINKING, self.leak / _GROWTH)
+        leak = jnp.where(is_spell, 1, jnp.clip(leak, equation.member.complement, 1))
+        return Shortening(record, misses + 1, leak, proof.radius), state.residual - proof.center, proof
+
+    def guarded(self, equation: Equation, play: Any) -> Equation:
+        """As `Holding.guarded`."""
+        return equation.given(play, self.leak)
+
+
+Guard = Holding | Shortening
+
+
+def first_guard(play: Any, dtype: np.dtype) -> Guard | None:
+    """The guard before the first sweep. One player needs none."""
+    zero, count = jnp.zeros((), dtype), jnp.zeros((), np.int32)
+    if isinstance(play, Moves):
+        return Holding(zero + jnp.inf, count, play, count)
+    return None if play is None else Shortening(zero + jnp.inf, count, zero, zero + jnp.inf)
+
+
+def _progress(guard: Guard, proof: Certificate) -> tuple[jax.Array, jax.Array]:
     has_halved = proof.radius < 0.5 * guard.record
-    misses = jnp.where(has_halved, 0, guard.misses)
-    share = _TIGHTENING ** (misses - _FREE_STEPS).astype(radius.dtype)
-    is_solved = radius <= jnp.maximum(share * proof.radius, proof.goal + proof.noise)
-    # Rounding can keep the opponent's solve from ending, so a hold has a limit, which grows.
-    holds = (misses > _FREE_STEPS) & ~is_solved & (guard.held < 4 * misses)
-
-    rhs, radius, play = jax.tree.map(
-        lambda held, fresh: jnp.where(holds, held, fresh),
-        (left - center, radius, reply),
-        (residual - proof.center, proof.radius, play),
-    )
-    record = jnp.where(has_halved, proof.radius, guard.record)
-    counts = jnp.where(holds, misses, misses + 1), jnp.where(holds, guard.held + 1, 0)
-    return rhs, proof._replace(radius=radius), Guard(play, record, *counts)
+    return jnp.where(has_halved, proof.radius, guard.record), jnp.where(has_halved, 0, guard.misses)
