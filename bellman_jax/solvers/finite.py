@@ -39,7 +39,7 @@ def solve_finite(
     by_time: bool = False,
     temperature: ArrayLike = None,
     prior: ArrayLike = None,
-    keep: str = "all",
+    keep: str = "values",
     tol: ArrayLike = None,
     throw: bool = True,
 ) -> Any:
@@ -62,8 +62,9 @@ def solve_finite(
         by_time: `policy` or `action` has a time axis of its own before S, as a solution's has.
         temperature: [...] makes the problem soft, as in `solve`.
         prior: [..., S, A], as in `solve`.
-        keep: "all"; "values", which leaves out q and the advantages; or "first", which keeps
-            only time 0, without a time axis, in memory that does not grow with the horizon.
+        keep: "values" keeps the values, actions and policies of all times, and finds q if it is asked for.
+            "all" keeps q too, as a game always does. "first" keeps only time 0, without a time axis, in memory
+            that does not grow with the horizon.
         tol: [...] the largest acceptable error. By default 1e-9 of the largest value, or twice what rounding allows.
         throw: whether to fail if `tol` is not met.
 
@@ -80,7 +81,7 @@ def solve_finite(
     if by_time and policy is None and action is None:
         raise TypeError("by_time=True needs policy= or action=. For a model that changes with time, pass time_axis=")
 
-    def solve(mdp: MDP, choice: Choice) -> Solution:
+    def solve(mdp: MDP, choice: Choice, keep: str) -> Any:
         check_batches(mdp, dataclasses.replace(choice, policy=None, action=None) if by_time else choice)
         timeline = Timeline.of(mdp, choice, horizon, time_axis, bool(by_time))
         final = None if terminal_value is None else as_field("terminal_value", terminal_value, mdp, "S")
@@ -89,15 +90,25 @@ def solve_finite(
             timeline, final, None if tol is None else as_tol(tol, mdp.dtype), horizon, keep, bool(throw), entries
         )
         _check_batches(job)
-        stages, proof, reports = over_batch(induce, job) if is_concrete(job) else _induce_batch(job)
-        raise_for_failure(job, reports, proof["iterations"], _describe_input)
-        return (
-            Solution(**stages, **proof) if keep == "first" else FiniteSolution(**stages, **proof, width=mdp.num_actions)
-        )
+        return _run(job, mdp.num_actions)
 
     if isinstance(mdp, MarkovGame):
-        return solve_game(mdp, solve, policy=policy, action=action, temperature=temperature, prior=prior)
-    return solve(mdp, choose(mdp, policy, action, temperature, prior))
+        solver = functools.partial(solve, keep="first" if keep == "first" else "all")
+        return solve_game(mdp, solver, policy=policy, action=action, temperature=temperature, prior=prior)
+    return solve(mdp, choose(mdp, policy, action, temperature, prior), keep)
+
+
+def _run(job: Induction, num_actions: int) -> Any:
+    stages, proof, reports = over_batch(induce, job) if is_concrete(job) else _induce_batch(job)
+    raise_for_failure(job, reports, proof["iterations"], _describe_input)
+    fields: dict[str, Any] = stages | proof
+    if job.keep == "first":
+        return Solution(**fields)
+    solution = FiniteSolution(kept_advantage=fields.pop("advantage"), **fields, num_actions=num_actions)
+    if job.keep == "all":
+        return solution
+    # Storing q takes A times the memory of the values, and more time than the sweeps.
+    return solution.finding_advantage(lambda: _run(dataclasses.replace(job, keep="all"), num_actions).advantage)
 
 
 def _check_batches(job: Induction) -> None:

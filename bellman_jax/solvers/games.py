@@ -34,8 +34,8 @@ class GameSolution:
     """
 
     value: jax.Array
-    q: jax.Array | None
-    advantage: jax.Array | None
+    q: jax.Array
+    advantage: jax.Array
     policy: jax.Array
     opponent_policy: jax.Array
     action: jax.Array
@@ -63,7 +63,7 @@ def solve_game(game: MarkovGame, solve: Callable[[MDP, Choice], Solution], **ref
 
 @functools.partial(jax.jit, static_argnums=1)
 def _by_player(joint: Solution, num_opponent_actions: int | None) -> GameSolution:
-    q, advantage, policy = None if joint.advantage is None else joint.q, joint.advantage, joint.policy
+    q, advantage, policy = joint.q, joint.advantage, joint.policy
     policies, actions = [policy, policy], [joint.action, joint.action]
     if num_opponent_actions is not None:
         shape = (*policy.shape[:-1], policy.shape[-1] // num_opponent_actions, num_opponent_actions)

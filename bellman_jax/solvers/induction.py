@@ -102,9 +102,9 @@ class _Step:
         ahead = member.expect(h)
         if self._failed is not None:  # An outcome that cannot happen, but would end the episode, has a derivative.
             ahead -= member.ending * offset
-        q = self._reward + member.discount * ahead
+        q = lax.optimization_barrier(self._reward + member.discount * ahead)  # Or XLA repeats it for each use.
         rule = self._rule.given(self._rule.play(q))
-        value = member.at_terminals(0, rule.value(q))
+        value = lax.optimization_barrier(member.at_terminals(0, rule.value(q)))
         decisions = {
             "advantage": member.at_terminals(0, member.sign * rule.marked(q - value[:, None]))
             if self._keeps_q

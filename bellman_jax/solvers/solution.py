@@ -1,5 +1,8 @@
 """What a solver returns."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 
 from bellman_jax.core.derivatives import safe_log
@@ -60,26 +63,52 @@ class Solution:
 
 
 @pytree
-class FiniteSolution(Solution):
-    """A `Solution` by time, time 0 first: `value` is [..., horizon + 1, S], and `action` is [..., horizon, S].
+class FiniteSolution:
+    """A `Solution` by time, time 0 first: an immutable pytree. The bound covers all times.
 
-    `q`, `advantage` and the policies also have `horizon` times. The bound covers all times.
-    `iterations` is less than the horizon if the differences between the states' values settled before time 0.
+    Attributes:
+        value: [..., horizon + 1, S] what can be earned from each time on. The last entry is the terminal value.
+        action: [..., horizon, S] best actions.
+        iterations: [...] the full sweeps: fewer than the horizon if the differences between the values settled.
     """
 
-    width: int = static()
+    value: jax.Array
+    kept_advantage: jax.Array | None
+    action: jax.Array
+    error_bound: jax.Array
+    tol: jax.Array
+    converged: jax.Array
+    iterations: jax.Array
+    mixed_policy: jax.Array | None
+    mixed_log_policy: jax.Array | None
+    num_actions: int = static()
+
+    def finding_advantage(self, find: Callable[[], jax.Array]) -> "FiniteSolution":
+        """This solution, which calls `find` if its advantages are needed. A copy that JAX rebuilds does not."""
+        self.__dict__["_find"] = find
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: field for name, field in vars(self).items() if name != "_find"}
 
     @property
-    def num_actions(self) -> int:
-        """A."""
-        return self.width
+    def advantage(self) -> jax.Array:
+        """The [..., horizon, S, A] action values less the state's. Unless they were kept, this solves again."""
+        if self.kept_advantage is not None:
+            return self.kept_advantage
+        if "_find" not in self.__dict__:
+            raise AttributeError(
+                'q and the advantages were not kept, and this solution has left its model behind; pass keep="all"'
+            )
+        return self.__dict__["_find"]()
 
     @property
     def q(self) -> jax.Array:
         """The [..., horizon, S, A] action values."""
-        if self.advantage is None:
-            raise AttributeError('keep="values" leaves out q; pass keep="all"')
         return _q(self.value[..., :-1, :], self.advantage)
+
+    policy = Solution.policy
+    log_policy = Solution.log_policy
 
 
 @jax.jit
