@@ -82,6 +82,31 @@ _TOTAL = (
 _GARNET = partial(problems.garnet, actions=8, successors=5, discount=0.99)
 _DENSE = partial(problems.dense, states=64, actions=8, discount=0.99)
 
+
+def _ours(module: str, is_batch: bool) -> tuple[Contender, ...]:
+    """Each way of calling this library that a module of contenders offers."""
+    ways = {"": "direct", ", NumPy input": "from_numpy", ", jit": "under_jit"}
+    ways |= {", jit of vmap": "under_jit_and_vmap"} if is_batch else {}
+    return tuple(Contender(f"bellman_jax{name}", f"{module}:{function}") for name, function in ways.items())
+
+
+_INDUCTION = dataclasses.replace(_QUANTECON, variants="finite:quantecon")
+_PROGRAMS = Contender("SciPy linear programs", "games:scipy_programs", "scipy", thinning=256)
+_GARNET = partial(problems.garnet, actions=8, successors=5, discount=1.0)
+_HORIZONS_AND_GAMES = (
+    Row("finite-batch", partial(_DENSE, discount=1.0), 1024, {FASTEST: 5}, (*_ours("finite", True), _INDUCTION)),
+    Row("finite-garnet-batch", partial(_GARNET, states=256), 1024, {FASTEST: 5}, (*_ours("finite", True), _INDUCTION)),
+    Row("finite-large", partial(_GARNET, states=200_000), 1, {FASTEST: 2}, (*_ours("finite", False), _INDUCTION)),
+    Row("game-batch", partial(_DENSE, states=32, actions=16), 1024, {FASTEST: 5}, (*_ours("games", True), _PROGRAMS)),
+    Row(
+        "game-large",
+        partial(_GARNET, states=2000, actions=16, discount=0.99),
+        1,
+        {FASTEST: 2},
+        (*_ours("games", False), _PROGRAMS),
+    ),
+)
+
 ROWS = {
     row.name: row
     for row in (
@@ -91,6 +116,7 @@ ROWS = {
         Row("maze-batch", partial(problems.maze, side=32, discount=0.999), 256, {FASTEST: 12}, _BATCH),
         Row("garnet-large", partial(_GARNET, states=200_000), 1, {FASTEST: 4}, _LARGE),
         Row("maze-large", partial(problems.maze, side=256, discount=0.999), 1, {FASTEST: 5}, _LARGE),
+        *_HORIZONS_AND_GAMES,
         Row("soft-gradient", _DENSE, 128, {FASTEST: 15}, _GRADIENTS),
         Row("average-batch", partial(_GARNET, states=256), 1024, {FASTEST: 5}, _AVERAGE),
         # pymdptoolbox's check of a sparse table needs a dense one.

@@ -54,6 +54,8 @@ def solve(
             and the member that failed holds NaN.
     """
     if isinstance(mdp, MarkovGame):
+        if mdp.joint.undiscounted:
+            raise ValueError("the discount is 1, and a game without end needs one below 1; or use solve_finite")
         options = (tol, method, initial_value, max_iterations, throw)
         return solve_game(mdp, lambda *model: _run(make_job(*model, *options)), temperature=temperature, prior=prior)
     return _run(

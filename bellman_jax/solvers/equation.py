@@ -29,10 +29,10 @@ class Equation:
 
     # Whether neither a discount nor the end of an episode keeps corrections from going round in circles.
     can_cycle = False
+    _leak: jax.Array | None = None
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
-        self._leak: jax.Array | None = None
         self.member = member = rule.member
         high, negated_low = _extremes(rule.estimate(member.reward))
         self.reward_center, self.reward_radius = self.interval(high, negated_low)
@@ -40,7 +40,7 @@ class Equation:
         self.reward = member.reward - self.reward_center
 
     def given(self, play: Any, leak: jax.Array | None = None) -> "Equation":
-        """A game's equation, to be linearised at `play` over a horizon of `1 / leak`, or for ever."""
+        """The equation at a game's `play`, to be linearised over a horizon of `1 / leak`, or for ever."""
         equation = copy.copy(self)
         equation.rule, equation._leak = self.rule.given(play), leak
         return equation

@@ -118,9 +118,8 @@ class Loop:
         equation = self._equation
         gains = equation.gains(state.h)
         play = equation.rule.play(gains)
-        rule = equation.rule.given(play)
-        residual = rule.value(gains)
-        proof = self._certify(rule, state.h, gains, residual)
+        residual = equation.rule.given(play).value(gains)
+        proof = self._certify.given(play)(state.h, gains, residual)
         iterations = state.iterations + 1
 
         # Only a residual that magnified rounding could explain counts as idle. Others may grow for a while.

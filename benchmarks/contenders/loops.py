@@ -13,17 +13,23 @@ from benchmarks.problems import Problem
 _MOST_STATES_TO_FACTORIZE = 2000
 
 
-def quantecon(problem: Problem, builds: bool = False) -> Variants:
+def quantecon_forms(problem: Problem) -> tuple[str, ...]:
+    return ("pairs", "product") if problem.next_state is None else ("pairs",)
+
+
+def quantecon_model(problem: Problem, member: int, form: str) -> Any:
     from quantecon.markov import DiscreteDP
 
+    if form == "product":
+        return DiscreteDP(problem.reward[member], problem.table(member), problem.discount)
     states, actions = problem.reward.shape[1:]
+    table = problem.table(member).reshape(-1, states) if problem.next_state is None else problem.pair_matrix(member)
     pairs = np.divmod(np.arange(states * actions), actions)
+    return DiscreteDP(problem.reward[member].ravel(), table, problem.discount, *pairs)
 
-    def build(member: int, form: str) -> Any:
-        if form == "product":
-            return DiscreteDP(problem.reward[member], problem.table(member), problem.discount)
-        table = problem.table(member).reshape(-1, states) if problem.next_state is None else problem.pair_matrix(member)
-        return DiscreteDP(problem.reward[member].ravel(), table, problem.discount, *pairs)
+
+def quantecon(problem: Problem, builds: bool = False) -> Variants:
+    states, build = problem.reward.shape[1], functools.partial(quantecon_model, problem)
 
     def prepare(form: str, **options: Any) -> Run:
         members = range(len(problem))
@@ -33,7 +39,7 @@ def quantecon(problem: Problem, builds: bool = False) -> Variants:
         return lambda: [ddp.solve(**options).v for ddp in models or (build(member, form) for member in members)]
 
     variants: Variants = {}
-    for form in ("pairs", "product") if problem.next_state is None else ("pairs",):
+    for form in quantecon_forms(problem):
         for k in (5, 10, 20, 50):
             variants[f"modified policy iteration, k={k}, {form}"] = functools.partial(prepare, form, method="mpi", k=k)
         if states <= _MOST_STATES_TO_FACTORIZE:
