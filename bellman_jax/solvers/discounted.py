@@ -57,7 +57,9 @@ def solve(
         if mdp.joint.undiscounted:
             raise ValueError("the discount is 1, and a game without end needs one below 1; or use solve_finite")
         options = (tol, method, initial_value, max_iterations, throw)
-        return solve_game(mdp, lambda *model: _run(make_job(*model, *options)), temperature=temperature, prior=prior)
+        return solve_game(
+            mdp, lambda joint, players: _run(make_job(joint, players, *options)), temperature=temperature, prior=prior
+        )
     return _run(
         make_job(mdp, choose(mdp, None, None, temperature, prior), tol, method, initial_value, max_iterations, throw)
     )

@@ -1,6 +1,7 @@
 """Matrix games, as games of one state and one step."""
 
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -33,7 +34,7 @@ def solve_matrix_game(
     if payoff.ndim < 2 or payoff.size == 0:
         raise ValueError(f"payoff must have shape [..., A, B], with no empty axis; got {payoff.shape}")
     rows, columns = payoff.shape[-2:]
-    masks = {}
+    masks: dict[str, Any] = {}
     for name, flags, size in (("mask", mask, {"A": rows}), ("opponent_mask", opponent_mask, {"B": columns})):
         if flags is not None:
             flags = as_array(name, flags)
