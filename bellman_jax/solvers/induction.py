@@ -209,22 +209,29 @@ def _induce(job: Induction) -> tuple[Stages, _State]:
     def step_at(time: Any) -> _Step:
         return _Step(job, time) if any(job.timeline.varies) else last
 
-    def stage(step: _Step, state: _State) -> Stages:
-        return {"value": _values(step.member, state), **state.sweep.decisions}
+    def back(state: _State, time: jax.Array) -> tuple[_State, jax.Array]:
+        step = step_at(time)
+        state = _step_back(job, step, state)
+        return state, _values(step.member, state)
 
-    def back(carry: tuple[_State, jax.Array], _: None) -> tuple[tuple[_State, jax.Array], Any]:
-        step = step_at(time := carry[1] - 1)
-        state = _step_back(job, step, carry[0])
-        return (state, time), None if job.keep == "first" else stage(step, state)
+    # A reverse derivative keeps only each time's state, and repeats the sweep.
+    stepper = back if job.failed is None else jax.checkpoint(back, prevent_cse=False)
+    is_by_time = job.keep != "first"
 
-    # A reverse derivative keeps only each time's values, and repeats the sweep.
-    body = back if job.failed is None else jax.checkpoint(back, prevent_cse=False)
-    (state, _), stages = lax.scan(
-        body, varying((start, jnp.int32(job.horizon)), start.worst.is_invalid), None, job.horizon, True
-    )
-    if stages is None:
-        return stage(step_at(0), state), state
-    return stages | {"value": jnp.vstack([stages["value"], _values(last.member, start)])}, state
+    def record(carry: tuple[_State, jax.Array, jax.Array], _: None) -> tuple[Any, Stages | None]:
+        state, values, time = carry
+        state, value = stepper(state, time - 1)
+        if not is_by_time:
+            return (state, value, time - 1), None
+        values = lax.dynamic_update_index_in_dim(values, value, time - 1, 0, allow_negative_indices=False)
+        return (state, values, time - 1), state.sweep.decisions
+
+    # The values have one time more than a scan would stack, and joining it on would copy them.
+    values = _values(last.member, start)
+    values = jnp.broadcast_to(values, (job.horizon + 1, len(values))) if is_by_time else values
+    first = varying((start, values, jnp.int32(job.horizon)), start.worst.is_invalid)
+    (state, values, _), decisions = lax.scan(record, first, length=job.horizon, reverse=True)
+    return {"value": values, **(decisions or state.sweep.decisions)}, state
 
 
 def induce(job: Induction) -> tuple[Stages, dict[str, jax.Array], jax.Array]:
