@@ -14,15 +14,19 @@ from jax import lax
 from bellman_jax.core.derivatives import nan_where, stand_in
 from bellman_jax.core.loops import varying, when
 from bellman_jax.core.pytrees import Batch, array, pytree, static
-from bellman_jax.core.reductions import largest, unit_roundoff
+from bellman_jax.core.reductions import largest, row_max, take_action, unit_roundoff
+from bellman_jax.models.chains import Chain
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
+from bellman_jax.operators.rules import Greedy
 from bellman_jax.solvers.certificate import GAIN_ROUNDINGS, SIZE_SHARE, USELESS_SHARE, q_rounding, sweep_rounding
 from bellman_jax.solvers.loop import Status, first_status
 from bellman_jax.solvers.timeline import Timeline
 
 # Values that move by no more than this many of their own roundings have settled.
 _SETTLED_ROUNDINGS = 8
+# Measuring the best actions' lead costs a quarter of a sweep, and is in vain wherever actions tie.
+_SWEEPS_PER_LEAD = 4
 
 # The fields of a solution that have a time axis, by name.
 Stages = dict[str, jax.Array | None]
@@ -61,7 +65,11 @@ class _Errors(NamedTuple):
 
 
 class _Sweep(NamedTuple):
-    """One backup, which gave `h + rate`. `drift` bounds how far the values that it read are from that `h`."""
+    """One backup, which gave `h + rate`.
+
+    If it `is_settled`, the values that it read are within `drift` of that `h`. While `lead` is positive,
+    its actions are certain to be the best against that `h` too.
+    """
 
     h: jax.Array
     rate: jax.Array
@@ -69,12 +77,26 @@ class _Sweep(NamedTuple):
     errors: _Errors
     drift: jax.Array
     is_settled: jax.Array
+    lead: jax.Array
     decisions: Stages
+
+
+class _Course(NamedTuple):
+    """The chain, rewards and their errors under one action in each state."""
+
+    chain: Chain
+    reward: jax.Array
+    reward_error: jax.Array | None
 
 
 def _nearest_zero(ends: jax.Array, high: jax.Array, negated_low: jax.Array) -> jax.Array:
     """The constant to take out of a range. The end of an episode is worth 0, which pins it."""
     return jnp.where(ends, 0, jnp.clip(0, -negated_low, high))
+
+
+def _least_lead(q: jax.Array, value: jax.Array, action: jax.Array) -> jax.Array:
+    """The least by which a state's best action beats its second best."""
+    return -largest(row_max(jnp.where(jax.nn.one_hot(action, q.shape[1], dtype=bool), -jnp.inf, q)) - value)[0]
 
 
 class _Step:
@@ -85,6 +107,8 @@ class _Step:
         self._failed, self._keeps_q = job.failed, job.keep != "values"
         self.member = member = Member(mdp, differentiable=job.failed is not None)
         self._rule = choice.rule(member)
+        self.has_shortcuts = job.failed is None and job.horizon > 1 and not any(job.timeline.varies)
+        self.can_follow = self.has_shortcuts and not self._keeps_q and type(self._rule) is Greedy
         self.is_invalid = has_fault(member.faults | self._rule.faults)
         guess = lax.stop_gradient(self._rule.estimate(member.reward))
         self._center = self.harmless(_nearest_zero(member.ends, *largest(guess, -guess)))
@@ -96,9 +120,9 @@ class _Step:
         """`array`, or 0 in the derivative of a member that failed."""
         return array if self._failed is None else stand_in(array, ~self._failed, 0.0)
 
-    def sweep(self, h: jax.Array, spread: jax.Array, offset: jax.Array) -> _Sweep:
-        """The backup of `h`, whose largest entry is `spread`."""
-        member, roundoff = self.member, unit_roundoff(h.dtype)
+    def sweep(self, h: jax.Array, spread: jax.Array, offset: jax.Array, is_due: jax.Array | None = None) -> _Sweep:
+        """The backup of `h`, whose largest entry is `spread`. It measures the best actions' lead if that `is_due`."""
+        member = self.member
         ahead = member.expect(h)
         if self._failed is not None:  # An outcome that cannot happen, but would end the episode, has a derivative.
             ahead -= member.ending * offset
@@ -113,9 +137,43 @@ class _Step:
             "mixed_policy": rule.policy(q),
             "mixed_log_policy": rule.log_policy(q),
         }
+        lead = None
+        if self.can_follow and is_due is not None:
+            lead = when(
+                is_due,
+                lambda _, *row: _least_lead(*row),
+                jnp.zeros_like(spread),
+                q,
+                value,
+                decisions["action"],
+            )
+        return self._measured(h, spread, value, rule.error(q, GAIN_ROUNDINGS), rule.shortfall(q), lead, decisions)
 
-        shortfall = rule.shortfall(q)
-        measures = (value, -value, rule.error(q, GAIN_ROUNDINGS), jnp.zeros_like(h) if shortfall is None else shortfall)
+    def course(self, action: jax.Array) -> _Course:
+        """What `follow` needs of the [S] best actions."""
+        error = self.member.reward_error
+        chosen = take_action(self._reward, action), None if error is None else take_action(error, action)
+        return _Course(self.member.chain_of_action(action), *chosen)
+
+    def follow(self, last: _Sweep, course: _Course) -> _Sweep:
+        """The next backup, from the best actions alone."""
+        value = lax.optimization_barrier(course.reward + self.member.discount * course.chain.expect(last.h))
+        error = GAIN_ROUNDINGS * unit_roundoff(value.dtype) * jnp.abs(value)
+        error = error if course.reward_error is None else error + course.reward_error
+        return self._measured(last.h, last.spread, value, error, None, last.lead, last.decisions)
+
+    def _measured(
+        self,
+        h: jax.Array,
+        spread: jax.Array,
+        value: jax.Array,
+        error: jax.Array,
+        shortfall: jax.Array | None,
+        lead: jax.Array | None,
+        decisions: Stages,
+    ) -> _Sweep:
+        member, roundoff = self.member, unit_roundoff(h.dtype)
+        measures = (value, -value, error, jnp.zeros_like(h) if shortfall is None else shortfall)
         high, negated_low, rule_error, shortfall = largest(*lax.stop_gradient(measures))
         center = self.harmless(_nearest_zero(member.ends, high, negated_low))
         following, new_spread = self.harmless(value - center), jnp.maximum(high - center, negated_low + center)
@@ -123,11 +181,13 @@ class _Step:
         other = rule_error + underflow + roundoff * (3 * (jnp.abs(self._center) + jnp.abs(center)) + new_spread)
 
         leeway = _SETTLED_ROUNDINGS * roundoff
-        excess = jnp.abs(following - h) - leeway * (jnp.abs(following) + jnp.abs(center))
-        is_settled = largest(lax.stop_gradient(excess))[0] <= 0
+        moves = jnp.abs(following - h)
+        move, excess = largest(*lax.stop_gradient((moves, moves - leeway * (jnp.abs(following) + jnp.abs(center)))))
+        # Each of two action values can shift by the largest move, and by rounding.
+        lead = jnp.zeros_like(move) if lead is None else lead - 2.01 * move - 4 * (sweep_error + other + self.q_error)
         drift = (leeway + roundoff) * (new_spread + jnp.abs(center))
         errors = _Errors(sweep_error, other, shortfall)
-        return _Sweep(following, self._center + center, new_spread, errors, drift, is_settled, decisions)
+        return _Sweep(following, self._center + center, new_spread, errors, drift, excess <= 0, lead, decisions)
 
 
 class _Worst(NamedTuple):
@@ -148,6 +208,8 @@ class _State(NamedTuple):
     errors: _Errors
     worst: _Worst
     sweeps: jax.Array
+    course: _Course | None
+    is_following: jax.Array
 
 
 def _values(member: Member, state: _State) -> jax.Array:
@@ -165,24 +227,44 @@ def _start(job: Induction, last: _Step) -> _State:
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(last.sweep, value, spread, offset))
     errors = _Errors(zero, 3 * unit_roundoff(size.dtype) * size, zero)
     worst = _Worst(errors, size, errors.other, last.is_invalid | ~(size < jnp.inf))
-    return _State(blank._replace(h=value - offset, spread=spread), offset, zero, errors, worst, jnp.zeros((), np.int32))
+    course = jax.eval_shape(last.course, blank.decisions["action"]) if last.can_follow else None
+    progress = (jnp.zeros((), np.int32), jax.tree.map(jnp.zeros_like, course), jnp.asarray(False))
+    return _State(blank._replace(h=value - offset, spread=spread), offset, zero, errors, worst, *progress)
+
+
+def _with_shortcuts(step: _Step, state: _State) -> _State:
+    """`state` with its next sweep, for a model that does not change with time.
+
+    Once the differences between states have settled, every further sweep would repeat the last one.
+    Before that, only the best actions need a sweep while no other can overtake them.
+    """
+    sweep, course = state.sweep, state.course
+    follows = ~sweep.is_settled & (sweep.lead > 0)
+    is_due = state.sweeps % _SWEEPS_PER_LEAD == _SWEEPS_PER_LEAD - 1
+    is_full = ~sweep.is_settled & ~follows
+    if course is not None:
+        course = when(
+            follows & ~state.is_following, lambda _, action: step.course(action), course, sweep.decisions["action"]
+        )
+        sweep = when(follows, lambda last: step.follow(last, course), sweep)
+    sweep = when(is_full, lambda last: step.sweep(last.h, last.spread, state.offset, is_due), sweep)
+    sweeps = state.sweeps + is_full.astype(np.int32)
+    return state._replace(sweep=sweep, sweeps=sweeps, course=course, is_following=follows)
 
 
 def _step_back(job: Induction, step: _Step, state: _State) -> _State:
     """The state one time earlier."""
-    member, (sweep, offset, carry, errors, worst, sweeps) = step.member, state
-    roundoff, is_stationary = unit_roundoff(offset.dtype), not any(job.timeline.varies)
-    if not is_stationary:  # From a time at which episodes can end, the offset goes back into the values.
-        moved = jnp.where(member.ends, offset + carry, 0)
-        sweep = sweep._replace(h=sweep.h + moved, spread=sweep.spread + jnp.abs(moved))
-        offset, carry = jnp.where(member.ends, 0, offset), jnp.where(member.ends, 0, carry)
-    is_reused = jnp.asarray(False)
-    if is_stationary and job.failed is None and job.horizon > 1:
-        # Once the differences between states have settled, every further sweep would repeat the last one.
-        is_reused = sweep.is_settled
-        sweep = when(~is_reused, lambda old: step.sweep(old.h, old.spread, offset), sweep)
+    member, roundoff, earlier = step.member, unit_roundoff(state.offset.dtype), state.sweep
+    if step.has_shortcuts:
+        state = _with_shortcuts(step, state)
     else:
-        sweep = step.sweep(sweep.h, sweep.spread, offset)
+        # From a time at which episodes can end, the offset goes back into the values.
+        moved = jnp.where(member.ends, state.offset + state.carry, 0)
+        offset, carry = (jnp.where(member.ends, 0, part) for part in (state.offset, state.carry))
+        sweep = step.sweep(earlier.h + moved, earlier.spread + jnp.abs(moved), offset)
+        state = state._replace(sweep=sweep, offset=offset, carry=carry, sweeps=state.sweeps + 1)
+    sweep, offset, carry, errors, worst = state[:5]
+    is_reused = earlier.is_settled & step.has_shortcuts
 
     # A compensated sum (Knuth's two-sum), with the exact 1 - discount.
     forgone = step.complement * (offset + carry)
@@ -195,10 +277,10 @@ def _step_back(job: Induction, step: _Step, state: _State) -> _State:
     # The recursion rounds too, so each step leans upward.
     errors = jax.tree.map(lambda old, new: (1 + 4 * roundoff) * (member.discount * old + new), errors, added)
 
-    output_error = step.q_error + roundoff * (6 * jnp.abs(total) + 8 * (sweep.spread + state.sweep.spread))
+    output_error = step.q_error + roundoff * (6 * jnp.abs(total) + 8 * (sweep.spread + earlier.spread))
     now = _Worst(errors, jnp.abs(total) + sweep.spread, output_error + sweep.errors.other, step.is_invalid)
     worst = jax.tree.map(jnp.maximum, worst, now)
-    return _State(sweep, total, carry, errors, worst, sweeps + (~is_reused).astype(np.int32))
+    return state._replace(offset=total, carry=carry, errors=errors, worst=worst)
 
 
 def _induce(job: Induction) -> tuple[Stages, _State]:

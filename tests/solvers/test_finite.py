@@ -78,7 +78,7 @@ def test_the_bound_is_true_and_tight(x64, seed, structure, discount, scale, offs
     case = dataclasses.replace(random_case(rng, structure, discount, scale, offset), minimize=not x64)
     final = scale * rng.normal(size=6)
     with jax.enable_x64(x64):
-        solution = bj.solve_finite(case.model(), HORIZON, final, keep="all")
+        solution = bj.solve_finite(case.model(), HORIZON, final)
         assert true_error(solution, [case] * HORIZON, final) <= solution.error_bound.item() <= solution.tol.item()
         assert solution.error_bound.item() < (1e-12 if x64 else 1e-3) * max(np.abs(solution.value).max(), scale)
 
@@ -119,6 +119,19 @@ def test_settled_values_need_no_more_sweeps_and_keep_their_digits(float32_defaul
     assert solution.iterations < 30
     assert np.abs(np.asarray(solution.value) - value).max() <= solution.error_bound.item() < 1e-6 * value.max()
     np.testing.assert_allclose(solution.advantage, q - value[:, None], atol=1e-6)
+
+
+def test_a_stable_policy_is_followed_only_while_it_is_best():
+    """Selling pays 30.5 at once. Waiting pays 1 a step, but only after 20 steps."""
+    next_state = np.minimum(np.arange(22)[:, None] + [1, 1], 20)
+    next_state[0, 1] = next_state[21] = 21
+    reward, mask = np.zeros((22, 2)), np.arange(22)[:, None] * [0, 1] == 0
+    reward[20], reward[0, 1] = 1, 30.5
+    solution = bj.solve_finite(bj.MDP.sparse(next_state[..., None], np.ones((22, 2, 1)), reward, mask=mask), 100)
+    left = np.arange(100, 0, -1)
+    assert solution.iterations < 40
+    np.testing.assert_array_equal(solution.value[:-1, 0], np.maximum(left - 20, 30.5))
+    np.testing.assert_array_equal(solution.action[:, 0], left <= 50)
 
 
 def test_faint_news_from_far_away_still_arrives():
