@@ -320,11 +320,13 @@ def induce(job: Induction) -> tuple[Stages, dict[str, jax.Array], jax.Array]:
     """One member's stages, the fields of its certificate, and its `Report`."""
     stages, state = _induce(job)
     errors, size, output_error, is_invalid = state.worst
-    floor = errors.sweeps + errors.other + output_error
-    bound = floor + errors.shortfall
+    value_bound = errors.sweeps + errors.other + errors.shortfall
+    bound, floor = value_bound + output_error, errors.sweeps + errors.other + output_error
     if job.tol is None:
         attainable = jnp.minimum(2 * errors.sweeps, USELESS_SHARE * size)
-        tol = jnp.maximum(SIZE_SHARE * size, attainable) + 2 * errors.other + 1.01 * output_error
+        aim = jnp.maximum(SIZE_SHARE * size, attainable) + 2 * errors.other
+        # The values must meet the aim alone, or the rounding of a huge q would excuse any error in them.
+        tol = jnp.where(value_bound <= aim, aim + output_error, aim)
     else:
         tol, is_invalid = job.tol, is_invalid | ~(job.tol >= 0)
     status = first_status(

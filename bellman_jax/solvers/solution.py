@@ -69,7 +69,7 @@ class FiniteSolution:
     Attributes:
         value: [..., horizon + 1, S] what can be earned from each time on. The last entry is the terminal value.
         action: [..., horizon, S] best actions.
-        iterations: [...] the full sweeps: fewer than the horizon if the differences between the values settled.
+        iterations: [...] the sweeps over all states and actions, which shortcuts can make fewer than the horizon.
     """
 
     value: jax.Array
