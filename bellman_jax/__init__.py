@@ -22,7 +22,7 @@ from bellman_jax.solvers.iterates import Iterates, iterates
 from bellman_jax.solvers.matrix_games import solve_matrix_game
 from bellman_jax.solvers.occupancy import expected_return, occupancy, stationary_distribution
 from bellman_jax.solvers.solution import FiniteSolution, Solution
-from bellman_jax.solvers.undiscounted.average import AverageSolution, solve_average
+from bellman_jax.solvers.undiscounted.average import solve_average
 from bellman_jax.solvers.undiscounted.average_solution import AverageSolution
 from bellman_jax.solvers.undiscounted.reach import reach_cost, reach_probability
 
