@@ -37,7 +37,7 @@ def when(condition: jax.Array, change: Callable[..., State], state: State, *inpu
     """
 
     def once(carry: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
-        pending, held = lax.optimization_barrier((carry[0], inputs))
-        return pending & False, change(carry[1], *held)
+        _, held = lax.optimization_barrier((carry[0], inputs))
+        return carry[0] & False, change(carry[1], *held)
 
     return while_loop(lambda carry: carry[0], once, (condition, state))[1]
