@@ -1,9 +1,5 @@
 """Optimal values and policy values: discounted, or in total at a discount of 1."""
 
-import dataclasses
-
-import jax
-
 from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.core.pytrees import is_concrete
 from bellman_jax.core.schedule import over_batch
@@ -101,11 +97,7 @@ def evaluate(
 def _run(job: Job) -> Solution:
     if job.mdp.undiscounted:
         return solve_total(TotalJob(job))
-    if is_concrete(job):  # There is no derivative to take, and a custom rule costs more than a small solve.
-        solution, reports = over_batch(solve_member, job)
-    else:
-        solution, reports, *_ = solve_batch(
-            dataclasses.replace(jax.lax.stop_gradient(job), mdp=job.mdp, choice=job.choice)
-        )
+    # Only a derivative needs more results than these two.
+    solution, reports, *_ = over_batch(solve_member, job) if is_concrete(job) else solve_batch(job)
     raise_for_failure(job, reports, solution.iterations)
     return solution

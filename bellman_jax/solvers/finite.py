@@ -8,9 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import zero_from_primal
 
-from bellman_jax.core.derivatives import moving, push
+from bellman_jax.core.derivatives import push, with_tangents
 from bellman_jax.core.inputs import ArrayLike, common_batch
 from bellman_jax.core.pytrees import Batch, is_concrete
 from bellman_jax.core.schedule import over_batch, vectorized
@@ -99,7 +98,7 @@ def solve_finite(
 
 
 def _run(job: Induction, num_actions: int) -> Any:
-    stages, proof, reports = over_batch(induce, job) if is_concrete(job) else _induce_batch(job)
+    stages, proof, reports = _induce_batch(job)
     raise_for_failure(job, reports, proof["iterations"], _describe_input)
     fields: dict[str, Any] = stages | proof
     if job.keep == "first":
@@ -135,11 +134,6 @@ def _describe_input(job: Induction) -> str:
     )
 
 
-@jax.custom_jvp
-def _induce_batch(job: Induction) -> tuple[Stages, dict[str, jax.Array], jax.Array]:
-    return over_batch(induce, job)
-
-
 @jax.jit
 def _tangents(job: Induction, tangents: Induction, error_bound: jax.Array) -> Stages:
     """A second pass, vectorised and with no shortcut, that knows which members failed."""
@@ -147,8 +141,8 @@ def _tangents(job: Induction, tangents: Induction, error_bound: jax.Array) -> St
     return push(functools.partial(vectorized, differentiable_stages), job, tangents)[1]
 
 
-@functools.partial(_induce_batch.defjvp, symbolic_zeros=True)
-def _induce_batch_jvp(primals: tuple[Induction], tangents: tuple[Induction]) -> Any:
-    result = _induce_batch(*primals)
-    stages, *rest = jax.tree.map(functools.partial(zero_from_primal, symbolic_zeros=True), result)
-    return result, (stages | _tangents(*primals, moving(*tangents), result[1]["error_bound"]), *rest)
+def _rule(job: Induction, result: Any, moved: Induction, zeros: Any) -> Any:
+    return zeros[0] | _tangents(job, moved, result[1]["error_bound"]), *zeros[1:]
+
+
+_induce_batch = with_tangents(functools.partial(over_batch, induce), _rule)

@@ -17,9 +17,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import zero_from_primal
 
-from bellman_jax.core.derivatives import moving, push, stand_in, still
+from bellman_jax.core.derivatives import push, stand_in, still, with_tangents
 from bellman_jax.core.loops import when
 from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.core.reductions import row_sum
@@ -171,16 +170,11 @@ def _tangents(job: Job, outcome: Outcome, mdp: MDP, choice: Choice) -> dict[str,
     return tangents_at(point, mdp, choice)
 
 
-@jax.custom_jvp
-def solve_batch(job: Job) -> Outcome:
-    """Solves each member, with a derivative by the job's `mdp` and `choice`."""
-    return over_batch(solve_member_for_derivative, job)
+def _rule(job: Job, outcome: Outcome, moved: Job, zeros: Outcome) -> Outcome:
+    fields: dict[str, Any] = _tangents(job, outcome, moved.mdp, moved.choice)
+    centered, rate = fields.pop("centered"), fields.pop("rate")
+    return zeros._replace(solution=dataclasses.replace(zeros.solution, **fields), centered=centered, rate=rate)
 
 
-@functools.partial(solve_batch.defjvp, symbolic_zeros=True)
-def _solve_batch_jvp(primals: tuple[Job], tangents: tuple[Job]) -> tuple[Outcome, Outcome]:
-    outcome = solve_batch(*primals)
-    moved: dict[str, Any] = _tangents(primals[0], outcome, moving(tangents[0].mdp), moving(tangents[0].choice))
-    zeros = jax.tree.map(functools.partial(zero_from_primal, symbolic_zeros=True), outcome)
-    centered, rate = moved.pop("centered"), moved.pop("rate")
-    return outcome, Outcome(dataclasses.replace(zeros.solution, **moved), zeros.report, centered, rate, zeros.play)
+# Solves each member, with a derivative by the job's `mdp` and `choice`.
+solve_batch = with_tangents(functools.partial(over_batch, solve_member_for_derivative), _rule)
