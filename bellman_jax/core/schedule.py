@@ -1,7 +1,8 @@
 """How a batch is spread over cores and devices. All other code is written for one member.
 
 A CPU takes members in turn, so that each stays in cache and stops when it is done. A GPU takes
-them side by side.
+them side by side. A job of scalar steps may ask a CPU to take `lanes` members at a time, which
+fills its vector units.
 """
 
 import functools
@@ -93,7 +94,13 @@ def _members(function: Callable[[Job], Result], job: Job, first: Any, count: int
             position = lax.div(position, np.int32(size))
         return function(batch.member((position, *index[::-1])))
 
-    return lax.map(one, first + jnp.arange(count, dtype=np.int32), batch_size=at_once)
+    groups = -(-count // (at_once or getattr(job, "lanes", 1)))
+    if groups == count:
+        return lax.map(one, first + jnp.arange(count, dtype=np.int32))
+    # The last group repeats a member, because a smaller group would be compiled apart.
+    positions = jnp.minimum(jnp.arange(-(-count // groups) * groups, dtype=np.int32), count - 1)
+    results = lax.map(jax.vmap(one), first + positions.reshape(groups, -1))
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:count], results)
 
 
 def _alone(function: Callable[[Job], Result], job: Job) -> Result:
@@ -160,7 +167,8 @@ def _on_threads(function: Callable[[Job], Result], job: Job) -> Result:
     count = math.prod(batch.shape)
     entries = _entries(job, batch)
     per_core = max(min(_TASKS_PER_CORE, entries // _ENTRIES_WORTH_THREADS), entries // _ENTRIES_PER_TASK // num_cores())
-    size = -(-count // (per_core * num_cores()))
+    lanes = getattr(job, "lanes", 1)
+    size = min(-(-count // (per_core * num_cores() * lanes)) * lanes, -(-count // num_cores()))
     # Compiled here, because JAX's settings are per thread.
     program = _task.lower(_traced_once(function), job, np.int32(0), size).compile()
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
