@@ -1,6 +1,6 @@
 """The Bellman equation on JAX: batches of MDPs, solved with a true error bound."""
 
-from bellman_jax import problems, testing
+from bellman_jax import learn, problems, testing
 from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP
 from bellman_jax.operators.backups import (
@@ -45,6 +45,7 @@ __all__ = [
     "greedy_policy",
     "implied_reward",
     "iterates",
+    "learn",
     "occupancy",
     "problems",
     "q_values",

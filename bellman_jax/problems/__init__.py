@@ -2,6 +2,7 @@
 
 from bellman_jax.problems.grids import grid_world, random_maze
 from bellman_jax.problems.horizons_and_games import big_match, frozen_lake, puterman_inventory, random_game
+from bellman_jax.problems.learning import baird, maximization_bias, tsitsiklis_van_roy
 from bellman_jax.problems.random import garnet, random_dense
 from bellman_jax.problems.textbook import (
     car_rental,
@@ -24,6 +25,7 @@ from bellman_jax.problems.undiscounted import (
 
 __all__ = [
     "access_control",
+    "baird",
     "big_match",
     "car_rental",
     "cliff_walking",
@@ -36,6 +38,7 @@ __all__ = [
     "garnet",
     "grid_world",
     "haddad_monmege",
+    "maximization_bias",
     "multichain",
     "puterman_inventory",
     "puterman_two_states",
@@ -44,5 +47,6 @@ __all__ = [
     "random_maze",
     "russell_norvig",
     "sutton_barto_grid",
+    "tsitsiklis_van_roy",
     "two_states",
 ]

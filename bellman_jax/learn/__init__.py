@@ -1,0 +1,59 @@
+"""Learning from samples: batches of agents on one scan, on a model, on your own functions or on a log."""
+
+from bellman_jax.learn.actor_critic import soft_actor_critic
+from bellman_jax.learn.bandits import Bandit, epsilon_greedy_bandit, thompson_bandit, ucb_bandit
+from bellman_jax.learn.control import double_q_learning, expected_sarsa, q_learning, sarsa, soft_q_learning
+from bellman_jax.learn.deep_q import dqn
+from bellman_jax.learn.environments import Environment
+from bellman_jax.learn.estimation import estimate_mdp
+from bellman_jax.learn.linear import emphatic_td, gradient_td, lstd, semi_gradient_td
+from bellman_jax.learn.logs import Log
+from bellman_jax.learn.prediction import monte_carlo, n_step_td, off_policy_td, td, td_lambda
+from bellman_jax.learn.projection import contraction_modulus, expected_td, projected_bellman, td_fixed_point
+from bellman_jax.learn.runs import BanditRun, ControlRun, Curves, Episodes, LinearRun, NetworkRun, PredictionRun, State
+from bellman_jax.learn.settings import ByVisits
+from bellman_jax.learn.simulation import returns, simulate, td_errors
+from bellman_jax.learn.synchronous import synchronous_q_learning
+
+__all__ = [
+    "Bandit",
+    "BanditRun",
+    "ByVisits",
+    "ControlRun",
+    "Curves",
+    "Environment",
+    "Episodes",
+    "LinearRun",
+    "Log",
+    "NetworkRun",
+    "PredictionRun",
+    "State",
+    "contraction_modulus",
+    "double_q_learning",
+    "dqn",
+    "emphatic_td",
+    "epsilon_greedy_bandit",
+    "estimate_mdp",
+    "expected_sarsa",
+    "expected_td",
+    "gradient_td",
+    "lstd",
+    "monte_carlo",
+    "n_step_td",
+    "off_policy_td",
+    "projected_bellman",
+    "q_learning",
+    "returns",
+    "sarsa",
+    "semi_gradient_td",
+    "simulate",
+    "soft_actor_critic",
+    "soft_q_learning",
+    "synchronous_q_learning",
+    "td",
+    "td_errors",
+    "td_fixed_point",
+    "td_lambda",
+    "thompson_bandit",
+    "ucb_bandit",
+]

@@ -1,0 +1,138 @@
+"""Draws a log of transitions, and reads returns and TD errors off one."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.pytrees import array, pytree, static
+from bellman_jax.core.reductions import take
+from bellman_jax.learn.environments import Environment, FunctionWorld
+from bellman_jax.learn.episodes import Options, Step, as_world, interact
+from bellman_jax.learn.execution import execute
+from bellman_jax.learn.importance import Follower, as_policies
+from bellman_jax.learn.logs import Log, LogWorld, log_world, unchecked_log
+from bellman_jax.learn.noise import Noise
+from bellman_jax.learn.policies import as_table
+from bellman_jax.learn.runs import Run
+from bellman_jax.learn.settings import size
+from bellman_jax.learn.worlds import World
+from bellman_jax.models.mdp import MDP
+from bellman_jax.models.member import Faults
+
+
+@pytree
+class _Watched(Run):
+    last: Step
+    mask: jax.Array | None
+
+
+@pytree
+class _Watcher(Follower):
+    """Learns nothing, and remembers the last step."""
+
+    steps: int = static()
+
+    def begin(self, world: World, state: Any, noise: Noise) -> Step:
+        return Step.blank(state, world.dtype)
+
+    def update(self, world: World, memory: Step, step: Step, noise: Noise) -> Step:
+        return step._replace(reward=world.sign * step.reward)
+
+    def answer(self, world: World, memory: Step) -> _Watched:
+        is_unknown = world.num_states is None or (isinstance(world, FunctionWorld) and world.mask is None)
+        return _Watched(memory, None if is_unknown else world.allowed_table())
+
+    def footprint(self, world: World) -> int:
+        return 5 * self.steps
+
+
+def _last_step(run: _Watched) -> Step:
+    return run.last
+
+
+def simulate(
+    key: ArrayLike,
+    mdp: MDP | Environment,
+    policy: Any = None,
+    steps: int | None = None,
+    *,
+    action: ArrayLike = None,
+    max_episode_steps: ArrayLike = None,
+    reward_noise: ArrayLike = None,
+) -> Log:
+    """A log of so many `steps` under a policy, with a restart from `start` whenever an episode stops.
+
+    The arguments are those of `td`, and their batch axes broadcast.
+
+    >>> import bellman_jax as bj
+    >>> mdp = bj.problems.corridor().replace(start=[1, 0, 0, 0])
+    >>> bj.learn.simulate(0, mdp, action=[1, 1, 1, 1], steps=5).state.tolist()
+    [0, 1, 2, 0, 1]
+    """
+    if isinstance(mdp, Log):
+        raise TypeError("a Log cannot be simulated; simulate the model that estimate_mdp makes of it")
+    options: Options = {"max_episode_steps": max_episode_steps, "reward_noise": reward_noise}
+    world = as_world(mdp, options, Options)
+    agent = _Watcher(as_policies(world, policy, action), size("steps", steps))
+    run = interact(key, world, agent, steps, options | {"record_every": 1, "measure": _last_step})
+    rows = run.curves.measure
+    return unchecked_log(
+        **{name: getattr(rows, name) for name in ("state", "action", "reward", "next_state")},
+        **{name: getattr(world, name) for name in ("num_states", "num_actions", "minimize")},
+        done=rows.ended,
+        truncated=rows.cut,
+        discount=jnp.broadcast_to(world.discount, run.state.step.shape),
+        mask=run.mask,
+    )
+
+
+@pytree
+class _Reading:
+    world: LogWorld
+    value: jax.Array | None = array(rank=1)
+    is_one_step: bool = static()
+
+    def compute(self) -> tuple[jax.Array, Faults]:
+        world = self.world
+        state, next_state = world.observations.unpack()
+        step = Step(state, world.action, world.reward, next_state, world.done, world.cuts())
+        next_value = jnp.zeros_like(step.reward) if self.value is None else take(self.value, next_state)
+        target = step.target(world.discount, next_value)
+        if self.is_one_step and self.value is not None:
+            return target - take(self.value, state), world.faults()
+
+        def back(later: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+            reward, target, is_last = row
+            total = jnp.where(is_last, target, reward + world.discount * later)
+            return total, total
+
+        totals = lax.scan(back, jnp.zeros((), world.dtype), (step.reward, target, step.is_last), reverse=True)[1]
+        return totals, world.faults()
+
+
+def _read(log: Log, value: ArrayLike, is_one_step: bool) -> jax.Array:
+    world = log_world(log)
+    if value is not None or is_one_step:
+        if world.num_states is None:
+            raise TypeError("a table of values needs numbered states; give the Log num_states=")
+        value = as_table("value", value, world, "S")
+    return execute(_Reading(world, value, is_one_step))
+
+
+def returns(log: Log, value: ArrayLike = None) -> jax.Array:
+    """The [..., T] discounted return from each row to where its episode stops.
+
+    An episode that is cut off, as the log's last one may be, then earns `value` [..., S], or else nothing.
+    """
+    return _read(log, value, is_one_step=False)
+
+
+def td_errors(log: Log, value: ArrayLike) -> jax.Array:
+    """The [..., T] errors `reward + discount * value[next_state] - value[state]`, with 0 for the value after an end.
+
+    Their mean in a state is the Bellman residual there of the policy that made the log.
+    """
+    return _read(log, value, is_one_step=True)

@@ -1,0 +1,125 @@
+"""What the next state is worth, given its [A] action values: the small part in which the control rules differ.
+
+Values are maximised, and -inf forbids.
+"""
+
+import functools
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.pytrees import array, pytree
+from bellman_jax.core.reductions import row_max, row_sum
+from bellman_jax.learn.lookup import row
+from bellman_jax.learn.policies import as_table
+from bellman_jax.learn.runs import ControlRun
+from bellman_jax.learn.settings import POSITIVE, Number, number
+from bellman_jax.learn.worlds import World
+from bellman_jax.models.member import Faults
+from bellman_jax.operators.rules import best_action
+
+
+def shares(weights: jax.Array) -> jax.Array:
+    """`weights` scaled to sum to 1."""
+    return weights / row_sum(weights)
+
+
+def greedy_probabilities(q: jax.Array) -> jax.Array:
+    """Equal probabilities for the best actions."""
+    return shares((q == row_max(q)).astype(q.dtype))
+
+
+def softmax_weights(q: jax.Array, temperature: jax.Array) -> jax.Array:
+    """`exp(q / temperature)`, scaled so that the largest is 1."""
+    allowed = q > -jnp.inf
+    return jnp.where(allowed, jnp.exp(jnp.where(allowed, q - row_max(q), 0) / temperature), 0)
+
+
+def expected_value(probabilities: jax.Array, q: jax.Array) -> jax.Array:
+    """The mean of `q` under `probabilities` (Expected SARSA; van Seijen et al. 2009)."""
+    chex.assert_equal_shape([probabilities, q])
+    return row_sum(probabilities * jnp.where(q > -jnp.inf, q, 0))
+
+
+def double_value(chooser: jax.Array, judge: jax.Array) -> jax.Array:
+    """What `judge` says of the best action of `chooser`, averaged over ties (van Hasselt 2010)."""
+    return expected_value(greedy_probabilities(chooser), judge)
+
+
+@pytree
+class Softness:
+    """The `temperature` and `prior` of a soft backup, as in `solve` (Fox et al. 2016)."""
+
+    temperature: Number
+    prior: jax.Array | None = array(rank=2)
+
+    def scores(self, state: Any, q: jax.Array) -> jax.Array:
+        """The values of which the soft policy is the plain softmax."""
+        if self.prior is None:
+            return q
+        prior = row(self.prior, state)
+        return jnp.where(prior > 0, q + self.temperature.value * jnp.log(jnp.where(prior > 0, prior, 1)), -jnp.inf)
+
+    def value(self, state: Any, q: jax.Array) -> jax.Array:
+        """`temperature * log(sum(prior * exp(q / temperature)))`."""
+        chex.assert_rank(q, 1)
+        scores, temperature = self.scores(state, q), self.temperature.value
+        return row_max(scores) + temperature * jnp.log(row_sum(softmax_weights(scores, temperature)))
+
+    def policy(self, state: Any, q: jax.Array) -> jax.Array:
+        """The [A] probabilities that attain `value`."""
+        return shares(softmax_weights(self.scores(state, q), self.temperature.value))
+
+    def faults(self, world: World) -> Faults:
+        """Where the prior is invalid."""
+        if self.prior is None:
+            return {}
+        allowed, terminal = world.learnable()
+        is_used = allowed & ~terminal[:, None]
+        is_weight = (self.prior >= 0) & (self.prior < jnp.inf)
+        return {
+            "state {}, action {}: the prior must be finite and at least 0": is_used & ~is_weight,
+            "state {}: the prior is 0 for every allowed action": ~terminal & ~(is_used & (self.prior > 0)).any(-1),
+        }
+
+
+def as_softness(world: World, temperature: ArrayLike, prior: ArrayLike) -> Softness | None:
+    """The softness that a user's arguments stand for, if any."""
+    if temperature is None:
+        if prior is not None:
+            raise TypeError("prior= needs a temperature=")
+        return None
+    if prior is not None and world.num_states is None:
+        raise TypeError("prior= needs numbered states")
+    table = None if prior is None else as_table("prior", prior, world, "SA")
+    return Softness(number("temperature", temperature, world.dtype, POSITIVE), table)
+
+
+def state_value(softness: Softness | None, state: Any, q: jax.Array) -> jax.Array:
+    """The best value (Watkins 1989), or the soft one."""
+    return row_max(q) if softness is None else softness.value(state, q)
+
+
+def state_values(softness: Softness | None, q: jax.Array) -> jax.Array:
+    """`state_value` for each row of `q` [S, A]."""
+    return jax.vmap(functools.partial(state_value, softness))(jnp.arange(len(q), dtype=jnp.int32), q)
+
+
+def control_run(world: World, q: jax.Array, terminal: jax.Array, softness: Softness | None) -> ControlRun:
+    """The answer that a table `q` [S, A] stands for."""
+    policy = None if softness is None else jax.vmap(softness.policy)(jnp.arange(len(q), dtype=jnp.int32), q)
+    return signed_run(world, terminal, q, state_values(softness, q), policy)
+
+
+def signed_run(
+    world: World, terminal: jax.Array, q: jax.Array, value: jax.Array, policy: jax.Array | None
+) -> ControlRun:
+    """Maximised tables as a user gets them: in the model's own sign, and with nothing in terminal states."""
+    action = jnp.where(jnp.isnan(value), -1, best_action(q if policy is None else policy))
+    if policy is not None:
+        policy = jnp.where(terminal[:, None], jnp.eye(1, world.num_actions, dtype=q.dtype), policy)
+    q, value = jnp.where(terminal[:, None], 0, world.sign * q), jnp.where(terminal, 0, world.sign * value)
+    return ControlRun(q, value, jnp.where(terminal, 0, action), policy)
