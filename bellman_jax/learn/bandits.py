@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike, as_array, batch_axes, common_batch, float_dtype, to_device
+from bellman_jax.core.lookup import barrier, entry
 from bellman_jax.core.pytrees import array, is_concrete, pytree
 from bellman_jax.core.reductions import row_max, row_sum
 from bellman_jax.learn.driver import Process, RunOptions, drive
 from bellman_jax.learn.execution import execute
 from bellman_jax.learn.exploration import DEFAULT_EPSILON, draw_epsilon_greedy
-from bellman_jax.learn.lookup import entry
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.runs import BanditRun, Run
 from bellman_jax.learn.settings import (
@@ -118,7 +118,7 @@ class _Play(Process):
         return jnp.zeros((), self.dtype)
 
     def step(self, carry: _Arms, tally: jax.Array, noise: Noise) -> tuple[_Arms, jax.Array]:
-        arm = jax.lax.optimization_barrier(self.choose(carry, noise))
+        arm = barrier(self.choose(carry, noise))
         reward, old = self.bandit.pull(arm, noise), entry(carry.value, arm)
         new = old + self.step_size(entry(carry.pulls, arm) + 1, noise.time) * (reward - old)
         is_pulled = jnp.arange(len(carry.value), dtype=np.int32) == arm

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.lookup import counted, entry, row, with_entry
 from bellman_jax.core.pytrees import array, pytree
 from bellman_jax.core.reductions import row_sum
 from bellman_jax.learn.episodes import Agent, Options, Source, Step, as_world, interact
 from bellman_jax.learn.exploration import Exploration, as_exploration
-from bellman_jax.learn.lookup import counted, entry, row, with_entry
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.policies import as_table
 from bellman_jax.learn.runs import ControlRun

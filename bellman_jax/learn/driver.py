@@ -14,6 +14,7 @@ from jax import lax
 from bellman_jax.core.inputs import ArrayLike, as_array, batch_axes, to_device
 from bellman_jax.core.pytrees import Batch, array, pytree, static
 from bellman_jax.learn.execution import execute
+from bellman_jax.learn.native import repeated
 from bellman_jax.learn.noise import Noise, key_words, stream_key
 from bellman_jax.learn.packing import Function, Packed, as_function, pack
 from bellman_jax.learn.runs import Curves, Run, State
@@ -21,7 +22,7 @@ from bellman_jax.learn.settings import MOST_STEPS, Rate, parts_of, size
 from bellman_jax.models.member import Faults
 
 # A CPU takes this many members at a time, or as many as fit in so many bytes.
-_LANES = 32
+_LANES = 64
 _BYTES_IN_LANES = 1 << 22
 _LARGE_FOOTPRINT = 1 << 20
 
@@ -67,6 +68,10 @@ class Process(abc.ABC):
     def answer(self, carry: Any) -> Run:
         """What has been learned so far."""
 
+    def prepared(self) -> "Process":
+        """The process once all that a member works out before its first step is known."""
+        return self
+
     def blank_tally(self, is_recorded: bool) -> Any:
         """The tally before the first step."""
         return None
@@ -108,7 +113,7 @@ class _Job:
         return min(_LANES, max(1, _BYTES_IN_LANES // self.workspace))
 
     def compute(self) -> tuple[Run, Faults]:
-        process, key = self.process, stream_key(self.key)
+        process, key = self.process.prepared(), stream_key(self.key)
         start, carry = jnp.int32(0), process.begin(Noise(key, jnp.int32(-1)))
         faults = {}
         if self.state is not None:
@@ -118,12 +123,12 @@ class _Job:
         for rate in parts_of(process, Rate):
             faults |= rate.faults(start, start + (self.steps - 1))
 
-        def step(loop: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], None]:
+        def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
             time, carry, tally = loop
-            return (time + 1, *process.step(carry, tally, Noise(key, time))), None
+            return time + 1, *process.step(carry, tally, Noise(key, time))
 
         def stretch(loop: tuple[Any, ...], steps: int) -> tuple[tuple[Any, ...], Any]:
-            time, carry, tally = lax.scan(step, loop, length=steps)[0]
+            time, carry, tally = repeated(step, loop, steps)
             if self.record_every is None:
                 return (time, carry, tally), None
             fields, tally = process.record(carry, tally, steps)

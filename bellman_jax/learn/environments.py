@@ -89,20 +89,13 @@ class FunctionWorld(World):
         hidden = jax.tree.map(_same_dtype, hidden, place.hidden)
         return Outcome(self._place(hidden), reward.astype(self.dtype), *(flag.astype(bool) for flag in flags))
 
-    def allowed(self, state: Any) -> jax.Array:
+    def offered(self, state: Any) -> jax.Array | None:
         if self.mask is None:
-            return jnp.ones(self.num_actions, bool)
+            return None
         flags = jnp.asarray(self.mask(state))
         if flags.shape != (self.num_actions,):
             raise ValueError(f"allowed must return {self.num_actions} flags, one for each action; got {flags.shape}")
         return flags.astype(bool)
-
-    def terminal_table(self) -> jax.Array:
-        """A state with no allowed action can only be where an episode ends."""
-        return ~super().allowed_table().any(-1)
-
-    def allowed_table(self) -> jax.Array:
-        return self.at_terminals(jnp.arange(self.num_actions)[None] == 0, super().allowed_table())
 
     def step_faults(self, place: Place, outcome: Outcome) -> Faults:
         faults = {}
@@ -111,7 +104,7 @@ class FunctionWorld(World):
             is_outside = [(state < 0) | (state >= count) for state in (place.state, outcome.place.state)]
             faults[f"the environment gave a state outside 0 to {count - 1}"] = is_outside[0] | (is_outside[1] & goes_on)
         if self.mask is not None:
-            is_stuck = [~self.allowed(state).any() for state in (place.state, outcome.place.state)]
+            is_stuck = [self.is_terminal(state) for state in (place.state, outcome.place.state)]
             faults["an episode went on in a state with no allowed action"] = is_stuck[0] | (is_stuck[1] & goes_on)
         return faults | {"the environment gave a reward that is not finite": ~jnp.isfinite(outcome.reward)}
 

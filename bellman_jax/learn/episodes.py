@@ -11,16 +11,17 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.lookup import barrier, with_entry
 from bellman_jax.core.pytrees import pytree, static
 from bellman_jax.core.reductions import row_sum
 from bellman_jax.learn.driver import Process, RunOptions, drive
 from bellman_jax.learn.environments import Environment, function_world
 from bellman_jax.learn.logs import Log, LogWorld, log_world
-from bellman_jax.learn.lookup import with_entry
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.runs import Episodes, Run
 from bellman_jax.learn.settings import Number, check_options, count, size
-from bellman_jax.learn.worlds import Place, World, model_world
+from bellman_jax.learn.simulator import model_world
+from bellman_jax.learn.worlds import Place, World
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Faults
 
@@ -158,6 +159,9 @@ class Interaction(Process):
     def footprint(self) -> int | None:  # type: ignore[override]
         return self.agent.footprint(self.world)
 
+    def prepared(self) -> "Interaction":
+        return dataclasses.replace(self, world=self.world.prepared())
+
     def _new_episode(self) -> _Episode:
         zero = jnp.zeros((), self.dtype)
         return _Episode(jnp.int32(0), zero, zero, zero + 1)
@@ -172,7 +176,7 @@ class Interaction(Process):
         action = agent.act(world, carry.memory, place.state, noise)
         if carry.planned is not None:
             action = jnp.where(carry.planned < 0, action, carry.planned)
-        action = lax.optimization_barrier(world.dictated(place, action))
+        action = barrier(world.dictated(place, action))
         outcome = world.step(place, action, noise)
         ended, cut = (jnp.asarray(False) if flag is None else flag for flag in (outcome.ended, outcome.cut))
         if self.limit is not None:

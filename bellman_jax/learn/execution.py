@@ -1,7 +1,9 @@
 """Runs a task on each member of a batch, so that a member with invalid input never looks like an answer."""
 
 import abc
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
@@ -9,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from bellman_jax.core.derivatives import moving, nan_where, push
 from bellman_jax.core.inputs import common_batch
+from bellman_jax.core.lookup import tuned_for_cpu
 from bellman_jax.core.pytrees import Batch, Shape, is_concrete
 from bellman_jax.core.schedule import over_batch, vectorized
 from bellman_jax.learn.packing import Function
@@ -39,7 +43,11 @@ class Task(Protocol):
 def execute(task: Task) -> Any:
     """The results of all members. An invalid one raises ValueError, or under a trace holds NaN and -1."""
     _check_batches(task)
-    result, invalid = vectorized(_member, task) if _closes_over_tracers(task) else _members(task)
+    if _closes_over_tracers(task):
+        result, invalid = _differentiable_members(task)
+    else:
+        member = _member_of(_kinds(task))
+        result, invalid = over_batch(member, task) if is_concrete(task) else _members(member, task)
     if is_concrete(invalid) and np.any(invalid):
         index = first(invalid)
         member = Batch(jax.lax.stop_gradient(task)).member(index)
@@ -69,27 +77,50 @@ def _faults(task: Task) -> list[tuple[str, jax.Array]]:
     return list(zip(messages, found, strict=True))
 
 
-def _member(task: Task) -> tuple[Any, jax.Array]:
-    result, faults = _computed(task)
+def _member(task: Task, differentiable: bool = False) -> tuple[Any, jax.Array]:
+    with tuned_for_cpu(not differentiable):
+        result, faults = _computed(task)
     invalid = has_fault(faults) if faults else jnp.asarray(False)
 
     def spoiled(leaf: jax.Array) -> jax.Array:
         if jnp.issubdtype(leaf.dtype, jnp.floating):
-            return jnp.where(invalid, jnp.nan, leaf)
+            return nan_where(invalid, leaf)
         return jnp.where(invalid, -1, leaf) if jnp.issubdtype(leaf.dtype, jnp.signedinteger) else leaf
 
     return jax.tree.map(lambda leaf: spoiled(jnp.asarray(leaf)), result), invalid
 
 
-@jax.custom_jvp
-def _members(task: Task) -> tuple[Any, jax.Array]:
-    return over_batch(_member, task)
+def _kinds(task: Task) -> tuple[type, ...]:
+    kinds: list[type] = []
+    jax.tree.leaves(task, lambda node: bool(dataclasses.is_dataclass(node) and kinds.append(type(node))))  # type: ignore[func-returns-value]
+    return tuple(kinds)
 
 
-@_members.defjvp
-@jax.jit
-def _members_jvp(primals: tuple[Task], tangents: tuple[Task]) -> Any:
-    return jax.jvp(functools.partial(vectorized, _member), primals, tangents)
+@functools.cache
+def _member_of(kinds: tuple[type, ...]) -> Callable[..., Any]:
+    """A copy of `_member` for tasks made of these classes.
+
+    The cache of `jit` in JAX 0.10 can mistake one dataclass for another with the same fields, and would
+    then run SARSA for Expected SARSA. It does tell static functions apart.
+    """
+    return functools.partial(_member)
+
+
+def _differentiable_members(task: Task) -> tuple[Any, jax.Array]:
+    return vectorized(functools.partial(_member, differentiable=True), task)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _members(member: Callable[..., Any], task: Task) -> tuple[Any, jax.Array]:
+    return over_batch(member, task)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _pushed(member: Callable[..., Any], task: Task, tangents: Task) -> Any:
+    return push(_differentiable_members, task, tangents)
+
+
+_members.defjvp(lambda member, primals, tangents: _pushed(member, *primals, *moving(tangents)), symbolic_zeros=True)
 
 
 def _closes_over_tracers(task: Task) -> bool:
@@ -103,7 +134,7 @@ def _closes_over_tracers(task: Task) -> bool:
     with jax.core.eval_context():
         if current == get_opaque_trace_state():
             return False
-    return not is_concrete(jax.make_jaxpr(functools.partial(vectorized, _member))(task).consts)
+    return not is_concrete(jax.make_jaxpr(_differentiable_members)(task).consts)
 
 
 def _check_batches(task: Task) -> None:

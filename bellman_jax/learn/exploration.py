@@ -44,7 +44,7 @@ class Exploration:
         if self.softmax is not None:
             return softmax_weights(q, self.softmax.at(time, visits))
         if self.own is not None:
-            return softmax_weights(self.own.scores(state, q), self.own.temperature.value)
+            return self.own.weights(state, q)
         assert self.behavior is not None
         return self.behavior.probabilities(world, state)
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike, as_array, batch_axes, to_device
+from bellman_jax.core.lookup import row
 from bellman_jax.core.pytrees import array, pytree
 from bellman_jax.core.reductions import row_dot
-from bellman_jax.learn.lookup import row
 from bellman_jax.learn.packing import Function, as_function
 from bellman_jax.learn.runs import LinearRun
 from bellman_jax.learn.worlds import World
@@ -24,18 +24,15 @@ class Features:
     function: Function | None
 
     def of(self, world: World, state: Any) -> jax.Array:
-        """The [D] features of `state`."""
-        if self.function is None:
-            assert self.table is not None
-            return row(self.table, state)
-        features = jnp.asarray(self.function(state))
+        """The [D] features of `state`. Those of a terminal state are 0."""
+        features = jnp.asarray(self.function(state) if self.function else row(jnp.asarray(self.table), state))
         if features.ndim != 1:
             raise ValueError(f"features must return a vector; got shape {features.shape}")
-        return features.astype(world.dtype)
+        return jnp.where(world.is_terminal(state), 0, features.astype(world.dtype))
 
     def whole_table(self, world: World) -> jax.Array:
-        """The [S, D] features of numbered states. Those of a terminal state are 0."""
-        return world.at_terminals(0, world.in_every_state(lambda state: self.of(world, state)))
+        """The [S, D] features of numbered states."""
+        return world.in_every_state(lambda state: self.of(world, state))
 
     def answer(self, world: World, weights: jax.Array) -> LinearRun:
         """The run of `weights`, which are in the model's own sign."""

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.lookup import entry
 from bellman_jax.core.pytrees import pytree
 from bellman_jax.learn.episodes import Agent, Step
 from bellman_jax.learn.logs import LogWorld
-from bellman_jax.learn.lookup import entry
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.policies import Policy, as_policy
 from bellman_jax.learn.settings import ABOVE_ZERO, Number, number

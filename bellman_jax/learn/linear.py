@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.lookup import entry
 from bellman_jax.core.pytrees import array, pytree
 from bellman_jax.core.reductions import matmul, row_sum
 from bellman_jax.learn.episodes import Options, Source, Step, as_world, interact
@@ -18,7 +19,6 @@ from bellman_jax.learn.execution import execute
 from bellman_jax.learn.features import Features, as_features, as_weights, pseudoinverse
 from bellman_jax.learn.importance import Follower, Policies, as_policies
 from bellman_jax.learn.logs import Log, LogWorld, log_world
-from bellman_jax.learn.lookup import entry
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.policies import as_table
 from bellman_jax.learn.runs import LinearRun

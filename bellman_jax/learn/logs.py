@@ -16,9 +16,9 @@ from bellman_jax.core.inputs import (
     float_dtype,
     to_device,
 )
+from bellman_jax.core.lookup import row
 from bellman_jax.core.pytrees import Shape, array, is_concrete, pytree, static
 from bellman_jax.learn.execution import execute
-from bellman_jax.learn.lookup import row
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.packing import Packed, pack
 from bellman_jax.learn.settings import FRACTION, Number, number, size
@@ -50,7 +50,7 @@ class Log:
         num_actions: A.
         done: [..., T], True where the episode ended.
         truncated: [..., T], True where it was cut off.
-        mask: [..., S, A], True where an action is allowed.
+        mask: [..., S, A], True where an action is allowed. A state with none is terminal.
         minimize: the rewards are costs.
     """
 
@@ -201,14 +201,8 @@ class LogWorld(World):
         following = Place(self._row(1, position), jnp.where(position < len(self.reward) - 1, position + 1, 0))
         return Outcome(following, row(self.reward, position), row(self.done, position), self._is_cut(position))
 
-    def allowed(self, state: Any) -> jax.Array:
-        if self.mask is None:
-            return jnp.ones(self.num_actions, bool)
-        flags = row(self.mask, state)
-        return flags | (~flags.any() & (jnp.arange(self.num_actions) == 0))
-
-    def terminal_table(self) -> jax.Array:
-        return super().terminal_table() if self.mask is None else ~self.mask.any(-1)
+    def offered(self, state: Any) -> jax.Array | None:
+        return None if self.mask is None else row(self.mask, state)
 
     def learnable(self) -> tuple[jax.Array, jax.Array]:
         """An action that the log never shows is forbidden, and a state that it never leaves is terminal."""

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.lookup import barrier
 from bellman_jax.core.loops import while_loop
 from bellman_jax.core.pytrees import Shape
 
@@ -75,7 +76,7 @@ class Noise:
             return self._pairs(shape)[0]
         if not self._spare:
             self._spare = list(self._pairs(()))
-        return self._spare.pop()
+        return barrier(self._spare.pop())
 
     def uniform(self, dtype: np.dtype, shape: Shape = ()) -> jax.Array:
         """Uniform draws from the open interval (0, 1), the same in either dtype."""

@@ -11,9 +11,9 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike, as_array, as_indices, batch_axes, to_device
+from bellman_jax.core.lookup import row
 from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.core.reductions import SHORT_AXIS, columns, row_sum
-from bellman_jax.learn.lookup import row
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.packing import Function, as_function
 from bellman_jax.learn.worlds import World

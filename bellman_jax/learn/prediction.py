@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.lookup import counted, entry, with_entry
 from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.learn.episodes import Options, Source, Step, as_world, interact
 from bellman_jax.learn.importance import Follower, as_policies
-from bellman_jax.learn.lookup import counted, entry, with_entry
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.policies import as_table
 from bellman_jax.learn.runs import PredictionRun

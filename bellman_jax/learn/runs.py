@@ -7,7 +7,7 @@ import jax
 
 from bellman_jax.core.pytrees import array, pytree
 from bellman_jax.learn.packing import Packed
-from bellman_jax.operators.backups import one_hot_policy
+from bellman_jax.operators.rules import one_hot_policy
 
 
 @pytree

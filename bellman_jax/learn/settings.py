@@ -14,14 +14,19 @@ from bellman_jax.learn.packing import Function, as_function
 from bellman_jax.models.faults import first, member_prefix
 from bellman_jax.models.member import Faults
 
+
+def _is_finite(value: Any) -> Any:
+    return (jnp if isinstance(value, jax.Array) else np).isfinite(value)
+
+
 # Each range by the words that a message uses for it. NaN lies in none.
 FRACTION, POSITIVE, NOT_NEGATIVE = "lie in [0, 1]", "be positive and finite", "be finite and at least 0"
 FINITE, ABOVE_ZERO = "be finite", "be positive"
 _RANGES: dict[str, Callable[[Any], Any]] = {
     FRACTION: lambda value: (value >= 0) & (value <= 1),
-    POSITIVE: lambda value: (value > 0) & (value < np.inf),
-    NOT_NEGATIVE: lambda value: (value >= 0) & (value < np.inf),
-    FINITE: lambda value: abs(value) < np.inf,
+    POSITIVE: lambda value: (value > 0) & _is_finite(value),
+    NOT_NEGATIVE: lambda value: (value >= 0) & _is_finite(value),
+    FINITE: _is_finite,
     ABOVE_ZERO: lambda value: value > 0,
 }
 MOST_STEPS = 2**31 - 1

@@ -43,7 +43,7 @@ class _Watcher(Follower):
 
     def answer(self, world: World, memory: Step) -> _Watched:
         is_unknown = world.num_states is None or (isinstance(world, FunctionWorld) and world.mask is None)
-        return _Watched(memory, None if is_unknown else world.allowed_table())
+        return _Watched(memory, None if is_unknown else world.at_terminals(False, world.allowed_table()))
 
     def footprint(self, world: World) -> int:
         return 5 * self.steps

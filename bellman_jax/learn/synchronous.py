@@ -1,5 +1,6 @@
 """Q-learning from a generative model: every state and action is sampled and updated at each step."""
 
+import dataclasses
 from typing import Unpack
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.lookup import barrier
 from bellman_jax.core.pytrees import array, pytree
 from bellman_jax.core.reductions import take
 from bellman_jax.learn.control import first_q
@@ -16,8 +18,9 @@ from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.policies import as_table
 from bellman_jax.learn.runs import ControlRun, Run
 from bellman_jax.learn.settings import DEFAULT_STEP_SIZE, Rate, RateLike, check_options, rate
+from bellman_jax.learn.simulator import ModelWorld, model_world
 from bellman_jax.learn.targets import Softness, as_softness, control_run, state_values
-from bellman_jax.learn.worlds import ModelWorld, Place, model_world
+from bellman_jax.learn.worlds import Place
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Faults
 
@@ -39,6 +42,9 @@ class _Sweeps(Process):
     def estimate_axes(self) -> dict[str, int]:  # type: ignore[override]
         return {"S": self.world.num_states, "A": self.world.num_actions}
 
+    def prepared(self) -> "_Sweeps":
+        return dataclasses.replace(self, world=self.world.prepared())
+
     def begin(self, noise: Noise) -> jax.Array:
         return first_q(self.world, self.initial_q)[0]
 
@@ -48,7 +54,7 @@ class _Sweeps(Process):
         outcome = world.step(Place(state), action, noise)
         ended = jnp.asarray(False) if outcome.ended is None else outcome.ended
         step = Step(state, action, world.sign * outcome.reward, outcome.place.state, ended, jnp.asarray(False))
-        value = jax.lax.optimization_barrier(state_values(self.softness, q))
+        value = barrier(state_values(self.softness, q))
         target = step.target(world.discount, take(value, step.next_state)).reshape(q.shape)
         allowed = world.allowed_table()
         error = jnp.where(allowed, target - q, 0)

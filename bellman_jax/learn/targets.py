@@ -11,15 +11,16 @@ import jax
 import jax.numpy as jnp
 
 from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.lookup import apart, row
 from bellman_jax.core.pytrees import array, pytree
 from bellman_jax.core.reductions import row_max, row_sum
-from bellman_jax.learn.lookup import row
 from bellman_jax.learn.policies import as_table
 from bellman_jax.learn.runs import ControlRun
 from bellman_jax.learn.settings import POSITIVE, Number, number
 from bellman_jax.learn.worlds import World
 from bellman_jax.models.member import Faults
 from bellman_jax.operators.rules import best_action
+from bellman_jax.operators.soft import is_prior
 
 
 def shares(weights: jax.Array) -> jax.Array:
@@ -35,7 +36,8 @@ def greedy_probabilities(q: jax.Array) -> jax.Array:
 def softmax_weights(q: jax.Array, temperature: jax.Array) -> jax.Array:
     """`exp(q / temperature)`, scaled so that the largest is 1."""
     allowed = q > -jnp.inf
-    return jnp.where(allowed, jnp.exp(jnp.where(allowed, q - row_max(q), 0) / temperature), 0)
+    exponents = jnp.where(allowed, jnp.where(allowed, q - row_max(q), 0) / temperature, -jnp.inf)
+    return apart(jnp.exp, exponents)
 
 
 def expected_value(probabilities: jax.Array, q: jax.Array) -> jax.Array:
@@ -56,34 +58,37 @@ class Softness:
     temperature: Number
     prior: jax.Array | None = array(rank=2)
 
-    def scores(self, state: Any, q: jax.Array) -> jax.Array:
-        """The values of which the soft policy is the plain softmax."""
+    def _within_prior(self, state: Any, q: jax.Array) -> tuple[jax.Array, jax.Array | int]:
+        """`q` with -inf where the prior is 0, and the prior normalised over the allowed actions."""
         if self.prior is None:
-            return q
-        prior = row(self.prior, state)
-        return jnp.where(prior > 0, q + self.temperature.value * jnp.log(jnp.where(prior > 0, prior, 1)), -jnp.inf)
+            return q, 1
+        prior, allowed = row(self.prior, state), q > -jnp.inf
+        prior = jnp.where(allowed & (prior > 0) & (prior < jnp.inf), prior, 0)
+        prior = shares(jnp.where(row_sum(prior) > 0, prior, allowed.astype(q.dtype)))
+        return jnp.where(prior > 0, q, -jnp.inf), prior
+
+    def weights(self, state: Any, q: jax.Array) -> jax.Array:
+        """[A] numbers in proportion to the soft policy."""
+        q, prior = self._within_prior(state, q)
+        return prior * softmax_weights(q, self.temperature.value)
 
     def value(self, state: Any, q: jax.Array) -> jax.Array:
         """`temperature * log(sum(prior * exp(q / temperature)))`."""
         chex.assert_rank(q, 1)
-        scores, temperature = self.scores(state, q), self.temperature.value
-        return row_max(scores) + temperature * jnp.log(row_sum(softmax_weights(scores, temperature)))
+        top = row_max(self._within_prior(state, q)[0])
+        return top + self.temperature.value * apart(jnp.log, row_sum(self.weights(state, q)))
 
     def policy(self, state: Any, q: jax.Array) -> jax.Array:
         """The [A] probabilities that attain `value`."""
-        return shares(softmax_weights(self.scores(state, q), self.temperature.value))
+        return shares(self.weights(state, q))
 
     def faults(self, world: World) -> Faults:
         """Where the prior is invalid."""
         if self.prior is None:
             return {}
         allowed, terminal = world.learnable()
-        is_used = allowed & ~terminal[:, None]
-        is_weight = (self.prior >= 0) & (self.prior < jnp.inf)
-        return {
-            "state {}, action {}: the prior must be finite and at least 0": is_used & ~is_weight,
-            "state {}: the prior is 0 for every allowed action": ~terminal & ~(is_used & (self.prior > 0)).any(-1),
-        }
+        message = "state {}: over the allowed actions, the prior's probabilities must be at least 0 and sum to 1"
+        return {message: ~terminal & ~is_prior(self.prior, allowed)}
 
 
 def as_softness(world: World, temperature: ArrayLike, prior: ArrayLike) -> Softness | None:
@@ -120,6 +125,6 @@ def signed_run(
     """Maximised tables as a user gets them: in the model's own sign, and with nothing in terminal states."""
     action = jnp.where(jnp.isnan(value), -1, best_action(q if policy is None else policy))
     if policy is not None:
-        policy = jnp.where(terminal[:, None], jnp.eye(1, world.num_actions, dtype=q.dtype), policy)
+        policy = jnp.where(terminal[:, None], 1 / world.num_actions, policy)
     q, value = jnp.where(terminal[:, None], 0, world.sign * q), jnp.where(terminal, 0, world.sign * value)
     return ControlRun(q, value, jnp.where(terminal, 0, action), policy)

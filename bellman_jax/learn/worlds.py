@@ -1,23 +1,16 @@
-"""Where experience comes from, as a learner sees it, and the first such source: a model."""
+"""Where experience comes from, as a learner sees it."""
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from bellman_jax.core.inputs import ArrayLike, as_array, batch_axes, to_device
-from bellman_jax.core.pytrees import Batch, array, is_concrete, pytree, static
-from bellman_jax.core.schedule import over_batch
-from bellman_jax.learn.lookup import entry, row
+from bellman_jax.core.reductions import row_max
 from bellman_jax.learn.noise import Noise
-from bellman_jax.models.faults import describe_fault, first, member_prefix
-from bellman_jax.models.mdp import MDP
-from bellman_jax.models.member import Faults, Member, has_fault
-from bellman_jax.models.outcomes import Sampler, locate, sampler, thresholds
+from bellman_jax.models.member import Faults
 
 
 class Place(NamedTuple):
@@ -60,6 +53,10 @@ class World(abc.ABC):
         """Learners maximise the reward times this."""
         return -1 if self.minimize else 1
 
+    def prepared(self) -> Self:
+        """The world once all that a member works out before its first step is known."""
+        return self
+
     @abc.abstractmethod
     def restart(self, place: Place | None, noise: Noise) -> Place:
         """The start of an episode, after one that stopped at `place`."""
@@ -68,9 +65,20 @@ class World(abc.ABC):
     def step(self, place: Place, action: jax.Array, noise: Noise) -> Outcome:
         """Takes an allowed action."""
 
-    @abc.abstractmethod
+    def offered(self, state: Any) -> jax.Array | None:
+        """The source's own [A] mask, if it has one."""
+        return None
+
+    def is_terminal(self, state: Any) -> jax.Array:
+        """Whether nothing more is earned in `state`. By default that is where no action is offered."""
+        flags = self.offered(state)
+        return jnp.asarray(False) if flags is None else ~row_max(flags)
+
     def allowed(self, state: Any) -> jax.Array:
         """[A] flags of the actions that can be taken. A terminal state allows action 0."""
+        if (flags := self.offered(state)) is None:
+            return jnp.ones(self.num_actions, bool)
+        return flags | (self.is_terminal(state) & (np.arange(self.num_actions) == 0))
 
     def dictated(self, place: Place, action: jax.Array) -> jax.Array:
         """The action that is taken when the learner wants `action`."""
@@ -86,8 +94,8 @@ class World(abc.ABC):
         return self.in_every_state(self.allowed)
 
     def terminal_table(self) -> jax.Array:
-        """[S] flags of the states in which nothing more is earned."""
-        return jnp.zeros(self.num_states, bool)
+        """The [S] flags of `is_terminal`."""
+        return self.in_every_state(self.is_terminal)
 
     def learnable(self) -> tuple[jax.Array, jax.Array]:
         """The allowed pairs and the terminal states, as far as a table can learn them."""
@@ -104,90 +112,3 @@ class World(abc.ABC):
     def step_faults(self, place: Place, outcome: Outcome) -> Faults:
         """Faults that show only when a step is taken."""
         return {}
-
-
-@pytree
-class _Digest:
-    """What simulation needs to know of a model beyond its table."""
-
-    allowed: jax.Array = array(rank=2)
-    start: jax.Array = array(rank=1)
-    invalid: jax.Array = array(rank=0)
-
-
-def _digest(mdp: MDP) -> _Digest:
-    member = Member(mdp)
-    return _Digest(member.allowed, thresholds(mdp.start), has_fault(member.faults))
-
-
-@pytree
-class ModelWorld(World):
-    """Simulates an MDP."""
-
-    table: Sampler
-    digest: _Digest
-    reward: jax.Array = array(rank=2)
-    reward_noise: jax.Array | None = array(rank=2)
-    terminal: jax.Array | None = array(rank=1)
-    discount: jax.Array = array(rank=0)
-    minimize: bool = static()
-    num_states: int = static()
-    num_actions: int = static()
-
-    @property
-    def can_end(self) -> bool:  # type: ignore[override]
-        return self.terminal is not None or self.table.done is not None
-
-    def restart(self, place: Place | None, noise: Noise) -> Place:
-        return Place(locate(self.digest.start, noise.bits(), self.num_states))
-
-    def step(self, place: Place, action: jax.Array, noise: Noise) -> Outcome:
-        """Also takes arrays of states and actions."""
-        state, shape = place.state, action.shape
-        next_state, outcome_reward, ended = self.table.draw(state * self.num_actions + action, noise.bits(shape))
-        reward = entry(self.reward, state, action)
-        if outcome_reward is not None:
-            reward = reward + outcome_reward
-        if self.reward_noise is not None:
-            reward = reward + entry(self.reward_noise, state, action) * noise.normal(self.dtype, shape)
-        if self.terminal is not None:
-            # An episode may start in a terminal state, whose rows can hold anything.
-            is_over = entry(self.terminal, state)
-            next_state, reward = jnp.where(is_over, state, next_state), jnp.where(is_over, 0, reward)
-            has_arrived = entry(self.terminal, next_state)
-            ended = has_arrived if ended is None else ended | has_arrived
-        return Outcome(Place(lax.optimization_barrier(next_state)), reward, ended)
-
-    def allowed(self, state: jax.Array) -> jax.Array:
-        return row(self.digest.allowed, state)
-
-    def allowed_table(self) -> jax.Array:
-        return self.digest.allowed
-
-    def terminal_table(self) -> jax.Array:
-        return super().terminal_table() if self.terminal is None else self.terminal
-
-    def faults(self) -> Faults:
-        faults = {"the model is invalid": self.digest.invalid}
-        if self.reward_noise is not None:
-            is_valid = (self.reward_noise >= 0) & (self.reward_noise < jnp.inf)
-            message = "state {}, action {}: reward_noise must be finite and at least 0"
-            faults[message] = self.at_terminals(False, self.digest.allowed & ~is_valid)
-        return faults
-
-
-def model_world(mdp: MDP, reward_noise: ArrayLike = None) -> ModelWorld:
-    """Prepares a model, once for all the keys and hyperparameters that it is run with."""
-    frozen = lax.stop_gradient(mdp)
-    digest = over_batch(_digest, frozen)
-    if is_concrete(digest.invalid) and np.any(digest.invalid):
-        index = first(digest.invalid)
-        raise ValueError(member_prefix(index) + str(describe_fault(Batch(frozen).member(index), {})))
-    if reward_noise is not None:
-        given, shape = as_array("reward_noise", reward_noise), mdp.reward.shape[-2:]
-        batch = batch_axes("reward_noise", given, S=shape[0], A=shape[1]) if given.ndim else ()
-        reward_noise = to_device(given, mdp.dtype, batch + shape)
-    sizes = (mdp.num_states, mdp.num_actions)
-    return ModelWorld(
-        sampler(mdp.table), digest, mdp.reward, reward_noise, mdp.terminal, mdp.discount, mdp.minimize, *sizes
-    )

@@ -1,13 +1,15 @@
 """The outcomes of a state and action, whatever the table's form: listed, or drawn at random."""
 
 import itertools
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bellman_jax.core.lookup import barrier, row
 from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.core.reductions import SHORT_AXIS, columns, row_sum, take
 from bellman_jax.core.schedule import over_batch
@@ -99,12 +101,12 @@ def locate(
     point = bits >> np.uint32(1)
     position = jnp.broadcast_to(jnp.asarray(first, getattr(first, "dtype", np.int32)), bits.shape)
     if width <= _SCANNED_WIDTH and last is None:
-        passed = ((take(threshold, position + k) <= point).astype(position.dtype) for k in range(width - 1))
+        passed = ((row(threshold, position + k) <= point).astype(position.dtype) for k in range(width - 1))
         return sum(passed, position)
     end = position + (width - 1) if last is None else last
 
     def halve(position: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
-        is_past = take(threshold, jnp.minimum(position + (stride - 1), end)) <= point
+        is_past = row(threshold, jnp.minimum(position + (stride - 1), end)) <= point
         return jnp.where(is_past, position + stride, position), None
 
     return lax.scan(halve, position, 2 ** np.arange((width - 1).bit_length(), dtype=position.dtype)[::-1])[0]
@@ -131,10 +133,10 @@ class Sampler:
             # In 32 bits, a position past 2**31 would wrap.
             first, last = pair.astype(np.int32 if self.threshold.size < 2**31 else np.int64) * self.width, None
         else:
-            first, last = take(self.first, pair), take(self.last, pair)
-        position = lax.optimization_barrier(locate(self.threshold.ravel(), bits, self.width, first, last))
+            first, last = row(self.first, pair), row(self.last, pair)
+        position = barrier(locate(self.threshold.ravel(), bits, self.width, first, last))
         state, reward, done = (
-            None if field is None else take(field.ravel(), position)
+            None if field is None else row(field.ravel(), position)
             for field in (self.next_state, self.outcome_reward, self.done)
         )
         return (position - first).astype(np.int32) if state is None else state, reward, done
@@ -169,9 +171,9 @@ def _ragged_sampler(table: RaggedTable) -> Sampler:
     return Sampler(threshold, joined("next_state"), joined("outcome_reward"), joined("done"), width, first, last)
 
 
-def sampler(table: Table) -> Sampler:
+def sampler(table: Table, schedule: Callable[..., Any] = over_batch) -> Sampler:
     """The sampler of a table, which may be batched. Draws have no derivative by the probabilities."""
     if isinstance(table, RaggedTable):
-        return over_batch(_ragged_sampler, lax.stop_gradient(table))
-    threshold = over_batch(_row_thresholds, _Rows(lax.stop_gradient(table.probability)))
+        return schedule(_ragged_sampler, lax.stop_gradient(table))
+    threshold = schedule(_row_thresholds, _Rows(lax.stop_gradient(table.probability)))
     return Sampler(threshold, getattr(table, "next_state", None), table.outcome_reward, table.done, table.width)

@@ -28,7 +28,7 @@ def test_off_policy_control_finds_the_optimum_despite_a_step_limit(learner):
 
 @pytest.mark.parametrize("learner", [learn.sarsa, learn.expected_sarsa])
 def test_on_policy_control_finds_the_best_exploring_policy(learner):
-    q, uniform = bj.solve(COSTS).q, np.asarray(COSTS.mask) / np.sum(COSTS.mask, 1, keepdims=True)
+    q, uniform = bj.solve(COSTS).q, np.asarray(COSTS.mask) / np.asarray(COSTS.mask).sum(1, keepdims=True)
     for _ in range(5):
         q = bj.evaluate(COSTS, 0.8 * uniform + 0.2 * np.eye(3)[np.argmin(q, 1)] * np.asarray(COSTS.mask)).q
     assert np.abs(q[:4, 2] - bj.solve(COSTS).q[:4, 2]).max() > 0.3
@@ -68,7 +68,7 @@ def test_prediction_finds_the_policys_values_despite_a_step_limit(learner, optio
 
 
 def test_a_cap_moves_the_fixed_point_to_the_capped_policy():
-    target, behavior = policy(0) ** 4 / (policy(0) ** 4).sum(1, keepdims=True), policy(1)
+    target, behavior = policy(0), policy(1) ** 4 / (policy(1) ** 4).sum(1, keepdims=True)
     capped = np.minimum(target, behavior)
     exact = bj.evaluate(COSTS, capped / capped.sum(1, keepdims=True)).value
     assert np.abs(exact - bj.evaluate(COSTS, target).value).max() > 0.2

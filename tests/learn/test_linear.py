@@ -20,7 +20,10 @@ def test_baird_diverges_as_published_and_both_cures_hold():
         return learn.expected_td(mdp, features, target, **options)
 
     assert run("semi_gradient", 1000, 0.01).weights[7] == pytest.approx(335.0, abs=0.05)
-    assert np.abs(run("gradient", 1_000_000, 0.05, correction_rate=0.5).value).max() < 1e-3
+    # The gradient method removes the Bellman error at once, and a constant offset only very slowly.
+    value = run("gradient", 1000, 0.005, correction_rate=0.05).value
+    assert np.abs(bj.bellman_residual(mdp, value, target)).max() < 0.05
+    assert np.abs(value).max() < 2.1
     assert np.abs(run("emphatic", 10_000, 0.003).value).max() < 1e-3
 
 
@@ -28,7 +31,8 @@ def test_baird_from_samples():
     mdp, features, target, behavior, weights = bj.problems.baird()
     arguments, options = (KEYS, mdp, features, target, 3000, 0.005), {"behavior": behavior, "initial_weights": weights}
     assert (learn.semi_gradient_td(*arguments, **options).weights[:, 7] > 100).all()
-    assert (np.abs(learn.gradient_td(*arguments, correction_rate=0.05, **options).value) < 3).all()
+    value = learn.gradient_td(*arguments, correction_rate=0.05, **options).value
+    assert np.abs(bj.bellman_residual(mdp, value, target)).max() < 0.1
 
 
 def test_baird_contracts_only_under_the_policys_own_distribution():

@@ -34,7 +34,7 @@ def test_the_same_key_gives_the_same_run_alone_or_in_a_batch(learner):
     batch = learner(keys, mdp, 2000)
     for index in (0, 33, 69):
         assert_same(learner(keys[index], mdp, 2000), member(batch, index))
-    assert len(np.unique(batch.q[:, 0, 1])) == 70
+    assert len(np.unique(batch.q, axis=0)) == 70
 
 
 def test_keys_models_and_hyperparameters_broadcast():

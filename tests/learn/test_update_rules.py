@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from learning_cases import A, S, model, policy, rows
 
-from bellman_jax import learn
+from bellman_jax import MDP, learn
 
 RATE, DISCOUNT, STEPS = 0.1, 0.7, 300
 RNG = np.random.default_rng(0)
@@ -33,7 +33,7 @@ def episodes():
 
 
 def replayed_q(error):
-    q = np.where(log().mask, FIRST_Q, -1e9)
+    q = np.where(model().mask, FIRST_Q, -1e9)
     for row, (state, action, reward, next_state, done, _) in enumerate(rows(log())):
         q[state, action] += RATE * error(row, q[state], action, reward, DISCOUNT * (not done), q[next_state])
     return np.where(log().mask, q, -np.inf)[:4]
@@ -76,7 +76,7 @@ def test_double_q_learning(rlax):
     """The coin is not known, so follow whichever table explains each step's change."""
     error = jax.jit(rlax.double_q_learning)
     run = learn.double_q_learning(0, log(), None, 0.6, initial_q=FIRST_Q, record_every=1, measure=lambda run: run.q)
-    candidates = [np.stack([np.where(log().mask, FIRST_Q, -1e9)] * 2)]
+    candidates = [np.stack([np.where(model().mask, FIRST_Q, -1e9)] * 2)]
     for (state, action, reward, next_state, done, _), mean in zip(
         rows(log())[:25], np.asarray(run.curves.measure), strict=False
     ):
@@ -188,8 +188,6 @@ def test_linear_rules(rule):
 
 def test_exploration_breaks_ties_evenly_and_keeps_to_its_probabilities():
     """With no learning, the mean reward of a one-state model shows how often each action is taken."""
-    from bellman_jax import MDP
-
     mdp = MDP.dense(np.ones((1, 4, 1)), np.eye(4)[:, None], 0.5, mask=[[True, True, True, False]])
     q, options = [[1.0, 0, 1, 5]], {"record_every": 30_000, "steps": 30_000, "learning_rate": 0.0}
     greedy = learn.q_learning(0, mdp, epsilon=0.3, initial_q=q, **options)
