@@ -6,6 +6,7 @@ time. Inside `tuned_for_cpu`, the members' tables are laid end to end, and one v
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Iterator
 
 import jax
@@ -14,7 +15,7 @@ import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from bellman_jax.core.reductions import take
+from bellman_jax.core.reductions import SHORT_AXIS, columns, take
 
 _is_tuned = contextvars.ContextVar("is_tuned", default=False)
 
@@ -71,15 +72,16 @@ def _read_all(count: int, is_mapped: list[bool], table: jax.Array, index: jax.Ar
 
 
 def _plain_write(table: jax.Array, value: jax.Array, index: jax.Array) -> jax.Array:
-    return lax.dynamic_update_slice(table, value.reshape(1), (index,), allow_negative_indices=False)
+    return lax.dynamic_update_slice(table, value.ravel(), (index,), allow_negative_indices=False)
 
 
 @jax.custom_batching.custom_vmap
 def _write(table: jax.Array, values: jax.Array, indices: jax.Array) -> jax.Array:
-    """A loop, because JAX 0.10 cannot compile a scatter into the loop around it."""
+    """Writes runs of `values` [..., N] into a flat table. JAX 0.10 cannot compile a scatter into a loop."""
     if not indices.ndim:
         return _plain_write(table, values, indices)
-    return lax.scan(lambda table, each: (_plain_write(table, *each), None), table, (values.ravel(), indices.ravel()))[0]
+    runs = (values.reshape(indices.size, -1), indices.ravel())
+    return lax.scan(lambda table, run: (_plain_write(table, *run), None), table, runs)[0]
 
 
 @_write.def_vmap
@@ -87,14 +89,15 @@ def _write_all(
     count: int, is_mapped: list[bool], table: jax.Array, values: jax.Array, indices: jax.Array
 ) -> tuple[jax.Array, bool]:
     table = table if is_mapped[0] else lax.broadcast(table, (count,))
+    values, length = values if is_mapped[1] else lax.broadcast(values, (count,)), table.shape[1]
     # An invalid member's index may be anything, and must not reach its neighbour's table.
-    indices = _end_to_end(count, is_mapped[2], jnp.clip(indices, 0, table.shape[1] - 1), table.shape[1])
-    return _write(table.ravel(), jnp.broadcast_to(values, indices.shape), indices).reshape(table.shape), True
+    indices = _end_to_end(count, is_mapped[2], jnp.clip(indices, 0, length - values.shape[-1]), length)
+    return _write(table.ravel(), values, indices).reshape(table.shape), True
 
 
 def _position(table: jax.Array, index: tuple[jax.Array, ...]) -> jax.Array:
     position = index[0]
-    for length, part in zip(table.shape[1:], index[1:], strict=True):
+    for length, part in zip(table.shape[1 : len(index)], index[1:], strict=True):
         position = position * length + part
     return position
 
@@ -110,10 +113,11 @@ def entry(table: jax.Array, *index: jax.Array) -> jax.Array:
 
 
 def with_entry(table: jax.Array, value: jax.Array, *index: jax.Array) -> jax.Array:
-    """`table` with `value` at one `index`."""
-    return (_write if is_tuned() else _plain_write)(table.ravel(), barrier(value), _position(table, index)).reshape(
-        table.shape
-    )
+    """`table` with `value` at one `index`, which may leave out the last axes."""
+    if jnp.issubdtype(table.dtype, jax.dtypes.prng_key):
+        return table.at[index].set(value)
+    write, position = _write if is_tuned() else _plain_write, _position(table, index) * value.size
+    return write(table.ravel(), barrier(value.ravel()), position).reshape(table.shape)
 
 
 def counted(
@@ -129,3 +133,27 @@ def counted(
 def apart(function: Callable[[jax.Array], jax.Array], argument: jax.Array) -> jax.Array:
     """`function(argument)` in a pass of its own. Fused with a look-up, XLA would not vectorise it."""
     return barrier(function(barrier(argument)))
+
+
+def strips(array: jax.Array, fill: float) -> list[jax.Array]:
+    """A long vector, padded with `fill` and cut into at most `SHORT_AXIS` vectors of one length."""
+    length = max(SHORT_AXIS, -(-len(array) // SHORT_AXIS))
+    array = lax.pad(array, np.array(fill, array.dtype), [(0, -len(array) % length, 0)])
+    return [array[start : start + length] for start in range(0, len(array), length)]
+
+
+def _folded(combine: Callable[[jax.Array, jax.Array], jax.Array], fill: float, array: jax.Array) -> jax.Array:
+    """Reduces a vector without a library call, which would break up a step and round differently in a batch."""
+    while len(array) > SHORT_AXIS:
+        array = barrier(functools.reduce(combine, strips(array, fill)))
+    return functools.reduce(combine, columns(array))
+
+
+def top(vector: jax.Array) -> jax.Array:
+    """The largest entry."""
+    return _folded(lax.max, False if vector.dtype == bool else -np.inf, vector)
+
+
+def total(vector: jax.Array) -> jax.Array:
+    """The sum of the entries."""
+    return _folded(lax.add, 0, vector)

@@ -66,7 +66,7 @@ class _SoftActorCritic(NetworkAgent):
         return loss + params["log_temperature"] * lax.stop_gradient(surplus)
 
     def act(self, world: World, memory: Memory, state: Any, noise: Noise) -> jax.Array:
-        return pick(self._policy(world, memory.trained.params, state)[0], noise.uniform(world.dtype))
+        return pick(self._policy(world, memory.trained.params, state)[0], noise)
 
     def tables(self, world: World, params: Any) -> ControlRun:
         def in_state(state: jax.Array) -> tuple[jax.Array, ...]:

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike, as_array, batch_axes, common_batch, float_dtype, to_device
-from bellman_jax.core.lookup import barrier, entry
+from bellman_jax.core.lookup import barrier, entry, top, total
 from bellman_jax.core.pytrees import array, is_concrete, pytree
-from bellman_jax.core.reductions import row_max, row_sum
 from bellman_jax.learn.driver import Process, RunOptions, drive
 from bellman_jax.learn.execution import execute
 from bellman_jax.learn.exploration import DEFAULT_EPSILON, draw_epsilon_greedy
@@ -125,8 +124,8 @@ class _Play(Process):
         return _Arms(jnp.where(is_pulled, new, carry.value), carry.pulls + is_pulled.astype(np.int32)), tally + reward
 
     def answer(self, carry: _Arms) -> BanditRun:
-        gap = row_max(self.bandit.mean) - self.bandit.mean
-        return BanditRun(carry.value, carry.pulls, row_sum(gap * carry.pulls.astype(self.dtype)))
+        gap = top(self.bandit.mean) - self.bandit.mean
+        return BanditRun(carry.value, carry.pulls, total(gap * carry.pulls.astype(self.dtype)))
 
     def record(self, carry: _Arms, tally: jax.Array, steps: int) -> tuple[dict[str, jax.Array], jax.Array]:
         return {"reward": tally / steps, "regret": self.answer(carry).regret}, self.blank_tally(True)

@@ -12,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike
-from bellman_jax.core.lookup import counted, entry, row, with_entry
+from bellman_jax.core.lookup import counted, entry, row, total, with_entry
 from bellman_jax.core.pytrees import array, pytree
-from bellman_jax.core.reductions import row_sum
 from bellman_jax.learn.episodes import Agent, Options, Source, Step, as_world, interact
 from bellman_jax.learn.exploration import Exploration, as_exploration
 from bellman_jax.learn.noise import Noise
@@ -64,7 +63,7 @@ class TabularControl(Agent):
         return Tables(q, jnp.zeros(q.shape, np.int32) if is_counted else None)
 
     def _state_visits(self, tables: Tables, state: jax.Array) -> jax.Array | None:
-        return None if tables.visits is None else row_sum(row(tables.visits, state)) + 1
+        return None if tables.visits is None else total(row(tables.visits, state)) + 1
 
     def _moved(self, tables: Tables, target: jax.Array, time: jax.Array, *index: jax.Array) -> Tables:
         visits, count = counted(tables.visits, *index)
@@ -124,7 +123,7 @@ class _DoubleQLearning(TabularControl):
         q = (row(memory.q, 2 * state) + row(memory.q, 2 * state + 1)) / 2
         visits = None
         if memory.visits is not None:
-            visits = row_sum(row(memory.visits, 2 * state) + row(memory.visits, 2 * state + 1)) + 1
+            visits = total(row(memory.visits, 2 * state) + row(memory.visits, 2 * state + 1)) + 1
         return self.exploration.draw(world, state, q, visits, noise)
 
     def next_value(self, world: World, tables: Tables, step: Step, noise: Noise) -> jax.Array:

@@ -23,7 +23,7 @@ from bellman_jax.models.member import Faults
 
 # A CPU takes this many members at a time, or as many as fit in so many bytes.
 _LANES = 64
-_BYTES_IN_LANES = 1 << 22
+_BYTES_IN_LANES = 1 << 27
 _LARGE_FOOTPRINT = 1 << 20
 
 
@@ -110,7 +110,7 @@ class _Job:
 
     @property
     def lanes(self) -> int:
-        return min(_LANES, max(1, _BYTES_IN_LANES // self.workspace))
+        return 1 if self.process.footprint is None else min(_LANES, max(1, _BYTES_IN_LANES // self.workspace))
 
     def compute(self) -> tuple[Run, Faults]:
         process, key = self.process.prepared(), stream_key(self.key)

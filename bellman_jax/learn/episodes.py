@@ -18,6 +18,7 @@ from bellman_jax.learn.driver import Process, RunOptions, drive
 from bellman_jax.learn.environments import Environment, function_world
 from bellman_jax.learn.logs import Log, LogWorld, log_world
 from bellman_jax.learn.noise import Noise
+from bellman_jax.learn.policies import Policy
 from bellman_jax.learn.runs import Episodes, Run
 from bellman_jax.learn.settings import Number, check_options, count, size
 from bellman_jax.learn.simulator import model_world
@@ -160,7 +161,13 @@ class Interaction(Process):
         return self.agent.footprint(self.world)
 
     def prepared(self) -> "Interaction":
-        return dataclasses.replace(self, world=self.world.prepared())
+        world = self.world.prepared()
+        agent = jax.tree.map(
+            lambda part: part.prepared(world) if isinstance(part, Policy) else part,
+            self.agent,
+            is_leaf=lambda part: isinstance(part, Policy),
+        )
+        return dataclasses.replace(self, world=world, agent=agent)
 
     def _new_episode(self) -> _Episode:
         zero = jnp.zeros((), self.dtype)
@@ -187,7 +194,7 @@ class Interaction(Process):
             step = step._replace(next_action=jnp.where(cut, wanted, world.dictated(outcome.place, wanted)))
         return step, outcome.place, world.step_faults(place, outcome) | agent.step_faults(world, step)
 
-    def step(self, carry: _Carry, tally: _Tally, noise: Noise) -> tuple[_Carry, _Tally]:
+    def step(self, carry: _Carry, tally: Any, noise: Noise) -> tuple[_Carry, Any]:
         step, place, faults = self._transition(carry, noise)
         memory = self.agent.update(self.world, carry.memory, step, noise)
         reward, episode, planned = self.world.sign * step.reward, carry.episode, step.next_action
@@ -208,9 +215,9 @@ class Interaction(Process):
         sums = dict.fromkeys(("reward", "episode_return", "discounted_return"), jnp.zeros((), self.dtype))
         return sums | {"episodes": jnp.int32(0)}
 
-    def blank_tally(self, is_recorded: bool) -> _Tally:
+    def blank_tally(self, is_recorded: bool) -> Any:
         def step_faults() -> Faults:
-            noise = Noise((jnp.uint32(0), jnp.uint32(0)), jnp.int32(0))
+            noise = Noise.blank()
             return self._transition(self.begin(noise), noise)[2]
 
         faults = {message: jnp.asarray(False) for message in jax.eval_shape(step_faults)}
@@ -229,7 +236,7 @@ class Interaction(Process):
             fields[name] = jnp.where(episodes > 0, mean, jnp.nan)
         return fields, tally._replace(sums=self._blank_sums())
 
-    def finish(self, run: Run, tally: _Tally) -> tuple[Run, Faults]:
+    def finish(self, run: Run, tally: Any) -> tuple[Run, Faults]:
         run = dataclasses.replace(run, episodes=jax.tree.map(lambda leaf: leaf[:-1], tally.episodes))
         return run, self.world.faults() | self.agent.faults(self.world) | tally.faults
 
@@ -266,13 +273,17 @@ def as_world(source: Source, options: Mapping[str, Any], known: Any, *, is_tabul
     return function_world(source) if isinstance(source, Environment) else log_world(source)
 
 
+def episode_limit(given: ArrayLike) -> Number | None:
+    """A user's `max_episode_steps`."""
+    return None if given is None else count("max_episode_steps", given)
+
+
 def interact(key: ArrayLike, world: World, agent: Agent, steps: int | None, options: Mapping[str, Any]) -> Any:
     """Runs `agent` in `world`. A log is replayed once unless `steps` says otherwise."""
     if steps is None:
         if not isinstance(world, LogWorld):
             raise TypeError("pass steps=, the number of steps to take")
         steps = world.reward.shape[-1]
-    limit, kept = options.get("max_episode_steps"), options.get("record_episodes")
-    limit = None if limit is None else count("max_episode_steps", limit)
+    limit, kept = episode_limit(options.get("max_episode_steps")), options.get("record_episodes")
     kept = None if kept is None else size("record_episodes", kept)
     return drive(key, Interaction(world, agent, limit, kept), steps, options)

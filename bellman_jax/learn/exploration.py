@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from bellman_jax.core.lookup import top
 from bellman_jax.core.pytrees import pytree
-from bellman_jax.core.reductions import row_max
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.policies import Policy, as_policy, pick
 from bellman_jax.learn.settings import POSITIVE, Rate, RateLike, rate
@@ -19,10 +19,10 @@ DEFAULT_EPSILON = 0.1
 
 def draw_epsilon_greedy(q: jax.Array, epsilon: jax.Array | None, noise: Noise) -> jax.Array:
     """Any allowed action with probability `epsilon`, and otherwise any of the best."""
-    is_candidate = q == row_max(q)
+    is_candidate = q == top(q)
     if epsilon is not None:
         is_candidate = jnp.where(noise.uniform(q.dtype) < epsilon, q > -jnp.inf, is_candidate)
-    return pick(is_candidate.astype(q.dtype), noise.uniform(q.dtype))
+    return pick(is_candidate.astype(q.dtype), noise)
 
 
 @pytree
@@ -38,7 +38,7 @@ class Exploration:
         """A random action in `state`, which has had so many `visits`."""
         if self.epsilon is not None:
             return draw_epsilon_greedy(q, self.epsilon.at(noise.time, visits), noise)
-        return pick(self._weights(world, state, q, visits, noise.time), noise.uniform(q.dtype))
+        return pick(self._weights(world, state, q, visits, noise.time), noise)
 
     def _weights(self, world: World, state: Any, q: jax.Array, visits: jax.Array | None, time: jax.Array) -> jax.Array:
         if self.softmax is not None:

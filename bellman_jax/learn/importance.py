@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from bellman_jax.core.inputs import ArrayLike
-from bellman_jax.core.lookup import entry
 from bellman_jax.core.pytrees import pytree
 from bellman_jax.learn.episodes import Agent, Step
 from bellman_jax.learn.logs import LogWorld
@@ -31,7 +30,7 @@ class Policies:
         """The importance ratio of `action`, capped."""
         if self.behavior is None:
             return jnp.ones((), world.dtype)
-        wanted, taken = (entry(each.probabilities(world, state), action) for each in (self.policy, self.behavior))
+        wanted, taken = (each.probability(world, state, action) for each in (self.policy, self.behavior))
         ratio = wanted / taken
         return ratio if self.cap is None else jnp.minimum(ratio, self.cap.value)
 
@@ -40,7 +39,8 @@ class Policies:
         faults = self.policy.faults(world)
         if self.behavior is None or world.num_states is None:
             return faults
-        is_uncovered = (self.policy.whole_table(world) > 0) & (self.behavior.whole_table(world) == 0)
+        wanted, taken = (jnp.asarray(each.prepared(world).cleaned) for each in (self.policy, self.behavior))
+        is_uncovered = (wanted > 0) & (taken == 0)
         return faults | self.behavior.faults(world) | {"state {}: " + _UNCOVERED.format("action {}"): is_uncovered}
 
     def step_faults(self, world: World, state: Any, action: jax.Array) -> Faults:
@@ -53,7 +53,7 @@ class Policies:
             wanted, taken = (each.probabilities(world, state) for each in (self.policy, self.behavior))
             faults[_UNCOVERED.format("an action")] = jnp.any((wanted > 0) & (taken == 0))
         if isinstance(world, LogWorld):
-            is_impossible = entry(self.behavior.probabilities(world, state), action) == 0
+            is_impossible = self.behavior.probability(world, state, action) == 0
             faults["the log holds an action to which behavior gives probability 0"] = is_impossible
         return faults
 

@@ -11,9 +11,9 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike
-from bellman_jax.core.lookup import entry
+from bellman_jax.core.lookup import entry, total
 from bellman_jax.core.pytrees import array, pytree
-from bellman_jax.core.reductions import matmul, row_sum
+from bellman_jax.core.reductions import matmul
 from bellman_jax.learn.episodes import Options, Source, Step, as_world, interact
 from bellman_jax.learn.execution import execute
 from bellman_jax.learn.features import Features, as_features, as_weights, pseudoinverse
@@ -84,7 +84,7 @@ class _SemiGradient(Follower):
 
     def update(self, world: World, memory: _Memory, step: Step, noise: Noise) -> _Memory:
         seen = _see(world, self.features, self.policies, step)
-        error = step.reward + row_sum((seen.next_features - seen.features) * memory.weights)
+        error = step.reward + total((seen.next_features - seen.features) * memory.weights)
         direction, trace, extra = self._direction(memory, step, seen, error, noise.time)
         weights = memory.weights + self.learning_rate.at(noise.time) * direction
         return _Memory(weights, seen.carried * self.trace_decay.value * trace, extra)
@@ -117,8 +117,8 @@ class _Gradient(_SemiGradient):
         direction, trace, _ = super()._direction(memory, step, seen, error, time)
         # A cut-off trace bootstraps in full, as if λ were 0 there.
         share = jnp.where(step.cut, 1, 1 - self.trace_decay.value)
-        correction = share * row_sum(trace * memory.extra) * seen.next_features
-        residual = direction - row_sum(seen.features * memory.extra) * seen.features
+        correction = share * total(trace * memory.extra) * seen.next_features
+        residual = direction - total(seen.features * memory.extra) * seen.features
         return direction - correction, trace, memory.extra + self.correction_rate.at(time) * residual
 
 

@@ -16,7 +16,7 @@ from bellman_jax.core.inputs import (
     float_dtype,
     to_device,
 )
-from bellman_jax.core.lookup import row
+from bellman_jax.core.lookup import row, top
 from bellman_jax.core.pytrees import Shape, array, is_concrete, pytree, static
 from bellman_jax.learn.execution import execute
 from bellman_jax.learn.noise import Noise
@@ -182,7 +182,7 @@ class LogWorld(World):
         reached, following = self._row(1, position), self._row(0, jnp.minimum(position + 1, last))
         is_cut = row(self.truncated, position) | (position == last)
         for left, right in zip(jax.tree.leaves(reached), jax.tree.leaves(following), strict=True):
-            is_cut |= jnp.any(left != right)
+            is_cut |= top((left != right).ravel())
         return is_cut & ~row(self.done, position)
 
     def cuts(self) -> jax.Array:

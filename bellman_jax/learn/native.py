@@ -17,10 +17,12 @@ State = TypeVar("State")
 
 # What that compiler is known to handle, under `vmap` too. Scatters, sorts and library calls make it fail.
 _PLAIN = frozenset(
-    """abs add and argmax broadcast_in_dim clamp concatenate convert_element_type cos div dynamic_slice eq erf_inv exp
-    floor gather ge gt integer_pow iota is_finite jit le log log1p lt max min mul ne neg not optimization_barrier or pad
-    pow random_bits random_split random_unwrap random_wrap rem reshape rsqrt scan select_n shift_left
-    shift_right_logical sign sin slice sqrt square squeeze stack sub tanh transpose while xla_metadata_value xor bitcast_convert_type
+    """
+    abs add and argmax bitcast_convert_type broadcast_in_dim clamp concatenate convert_element_type cos div
+    dynamic_slice eq erf_inv exp floor gather ge gt integer_pow iota is_finite jit le log log1p lt max min mul ne
+    neg not optimization_barrier or pad pow random_bits random_split random_unwrap random_wrap rem reshape rsqrt
+    scan select_n shift_left shift_right_logical sign sin slice sqrt square squeeze stack sub tanh transpose while
+    xla_metadata_value xor
     """.split()  # noqa: SIM905
 )
 
@@ -39,19 +41,26 @@ def _is_lookup(equation: Any) -> bool:
     return "core/lookup.py" in equation.params["call"].jaxpr.debug_info.func_src_info.replace("\\", "/")
 
 
+def _as_call(function: Callable[[State], State], **marks: str) -> Callable[[State], State]:
+    """`function` as a call that XLA keeps, with these `marks`."""
+    # A mark lands on whatever made a result, so no result may be an argument passed through.
+    called = jax.jit(lambda state: jax.tree.map(lax.optimization_barrier, function(state)))
+    return lambda state: set_xla_metadata(called(state), inlineable="false", **marks)
+
+
 def _natively(loop: Callable[[State], State], state: State) -> State:
-    """`loop(state)`."""
     if not needs_hints():
         return loop(state)
-    loop = jax.jit(loop)
-    if not _is_plain(jax.make_jaxpr(loop)(state).jaxpr):
-        return loop(state)
-    # XLA marks its own small loops so. Marking one result marks the call that gives it.
-    return set_xla_metadata(loop(state), xla_cpu_small_call="true", inlineable="false")
+    inner = _as_call(loop)
+    if not _is_plain(jax.make_jaxpr(inner)(state).jaxpr):
+        return inner(state)
+    # XLA marks its own small loops so. It aborts if such a call has an argument that it does not use,
+    # so this one only hands all of them to the inner call.
+    return _as_call(inner, xla_cpu_small_call="true")(state)
 
 
 def repeated(step: Callable[[State], State], state: State, count: int) -> State:
-    """The state after `count` steps. Tables are carried flat, as they are written, or XLA may copy them at each step."""
+    """The state after `count` steps. Tables are carried flat, as they are written, or XLA may copy them."""
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), state)
 
     def flat(state: State) -> State:

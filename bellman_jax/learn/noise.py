@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike
-from bellman_jax.core.lookup import barrier
+from bellman_jax.core.lookup import apart, barrier
 from bellman_jax.core.loops import while_loop
 from bellman_jax.core.pytrees import Shape
 
@@ -64,6 +64,11 @@ class Noise:
         self._key, self._taken = key, 0
         self._spare: list[jax.Array] = []
 
+    @staticmethod
+    def blank() -> "Noise":
+        """For draws of which only the shapes matter."""
+        return Noise((jnp.uint32(0), jnp.uint32(0)), jnp.int32(0))
+
     def _pairs(self, shape: Shape) -> Words:
         count = math.prod(shape)
         place = np.uint32(self._taken) + (lax.iota(np.uint32, count).reshape(shape) if shape else np.uint32(0))
@@ -73,7 +78,7 @@ class Noise:
     def bits(self, shape: Shape = ()) -> jax.Array:
         """Words of 32 bits."""
         if shape:
-            return self._pairs(shape)[0]
+            return barrier(self._pairs((math.prod(shape),))[0]).reshape(shape)
         if not self._spare:
             self._spare = list(self._pairs(()))
         return barrier(self._spare.pop())
@@ -84,7 +89,8 @@ class Noise:
 
     def normal(self, dtype: np.dtype, shape: Shape = ()) -> jax.Array:
         """Standard normal draws."""
-        return (math.sqrt(2) * lax.erf_inv(2 * self.uniform(np.dtype(np.float32), shape) - 1)).astype(dtype)
+        centered = 2 * self.uniform(np.dtype(np.float32), shape) - 1
+        return (math.sqrt(2) * apart(lax.erf_inv, centered)).astype(dtype)
 
     def gamma(self, concentration: jax.Array) -> jax.Array:
         """Gamma draws for a `concentration` of at least 1, by Marsaglia and Tsang's rejection method."""
@@ -98,8 +104,8 @@ class Noise:
             normal = noise.normal(dtype, shape)
             root = spread * normal
             # 1 - v + log v for v = (1 + root)**3, in a form that survives a large concentration.
-            excess = 3 * (jnp.log1p(root) - root) - root * root * (3 + root)
-            is_accepted = jnp.log(noise.uniform(dtype, shape)) < normal * normal / 2 + mode * excess
+            excess = 3 * (apart(jnp.log1p, root) - root) - root * root * (3 + root)
+            is_accepted = apart(jnp.log, noise.uniform(dtype, shape)) < normal * normal / 2 + mode * excess
             return attempt + 1, jnp.where((drawn < 0) & is_accepted, mode * (1 + root) ** 3, drawn)
 
         pending = jnp.where(concentration >= 1, -jnp.ones_like(concentration), jnp.nan)

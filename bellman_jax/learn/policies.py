@@ -1,5 +1,6 @@
 """Policies that a user gives: a table of probabilities, one action for each state, or a function."""
 
+import dataclasses
 import functools
 import itertools
 from typing import Any
@@ -11,25 +12,27 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike, as_array, as_indices, batch_axes, to_device
-from bellman_jax.core.lookup import row
+from bellman_jax.core.lookup import barrier, entry, row, strips, total
 from bellman_jax.core.pytrees import array, pytree, static
-from bellman_jax.core.reductions import SHORT_AXIS, columns, row_sum
+from bellman_jax.core.reductions import SHORT_AXIS, columns
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.packing import Function, as_function
 from bellman_jax.learn.worlds import World
 from bellman_jax.models.member import Faults, is_distribution
 
 
-def pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:
+def pick(weights: jax.Array, noise: Noise) -> jax.Array:
     """An index drawn in proportion to [A] `weights`. Whatever the rounding, one of weight 0 is never drawn."""
-    chex.assert_rank([weights, uniform], [1, 0])
+    chex.assert_rank(weights, 1)
     if len(weights) > SHORT_AXIS:
-        running = jnp.cumsum(weights)
-        is_reached = (weights > 0) & (running - weights <= uniform * running[-1])
-        return jnp.where(is_reached, lax.iota(np.int32, len(weights)), 0).max()
-    *edges, total = itertools.accumulate(columns(weights))
-    # `uniform` is below 1 by more than a rounding, so the point lies below the total.
-    point = uniform * total
+        # First a place in the strips, then a strip. That takes one pass, where a running sum takes many.
+        parts = strips(barrier(weights), 0)
+        place = barrier(pick(barrier(functools.reduce(lax.add, parts)), noise))
+        rivals = row(jnp.concatenate(parts), place + len(parts[0]) * np.arange(len(parts), dtype=np.int32))
+        return place + len(parts[0]) * pick(barrier(rivals), noise)
+    *edges, whole = itertools.accumulate(columns(weights))
+    # A uniform draw is below 1 by more than a rounding, so the point lies below the whole.
+    point = noise.uniform(weights.dtype) * whole
     return functools.reduce(lax.add, [(edge <= point).astype(np.int32) for edge in edges], jnp.int32(0))
 
 
@@ -41,6 +44,7 @@ class Policy:
     table: jax.Array | None = array(rank=2, default=None)
     action: jax.Array | None = array(rank=1, default=None)
     function: Function | None = None
+    cleaned: jax.Array | None = array(rank=2, default=None)
 
     def _given(self, world: World, state: Any) -> jax.Array:
         if self.table is not None:
@@ -56,18 +60,28 @@ class Policy:
 
     def probabilities(self, world: World, state: Any) -> jax.Array:
         """The [A] probabilities in `state`. What is given for a terminal state is ignored."""
+        if self.cleaned is not None:
+            return row(self.cleaned, state)
         allowed, weights = world.allowed(state), self._given(world, state)
         weights = jnp.where(allowed & (weights > 0) & (weights < jnp.inf), weights, 0)
-        total = row_sum(weights)
-        return jnp.where(total > 0, weights / jnp.where(total > 0, total, 1), allowed.astype(world.dtype))
+        mass = total(weights)
+        return jnp.where(mass > 0, weights / jnp.where(mass > 0, mass, 1), allowed.astype(world.dtype))
 
-    def whole_table(self, world: World) -> jax.Array:
-        """`probabilities` for all numbered states."""
-        return world.in_every_state(lambda state: self.probabilities(world, state))
+    def probability(self, world: World, state: Any, action: jax.Array) -> jax.Array:
+        """That of one action."""
+        if self.cleaned is None:
+            return entry(self.probabilities(world, state), action)
+        return entry(self.cleaned, state, action)
+
+    def prepared(self, world: World) -> "Policy":
+        """The policy with its `probabilities` worked out once, if states are numbered."""
+        if world.num_states is None or self.cleaned is not None:
+            return self
+        return dataclasses.replace(self, cleaned=world.in_every_state(lambda state: self.probabilities(world, state)))
 
     def draw(self, world: World, state: Any, noise: Noise) -> jax.Array:
         """A random action."""
-        return pick(self.probabilities(world, state), noise.uniform(world.dtype))
+        return pick(self.probabilities(world, state), noise)
 
     def _faults_in(self, world: World, state: Any) -> tuple[jax.Array, jax.Array]:
         weights = self._given(world, state)

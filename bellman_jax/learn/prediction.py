@@ -28,6 +28,8 @@ from bellman_jax.learn.settings import (
 from bellman_jax.learn.worlds import World
 from bellman_jax.models.member import Faults
 
+_STATES_IN_COMPANY = 512
+
 
 class _Memory(NamedTuple):
     value: jax.Array
@@ -107,7 +109,16 @@ class _NStepTd(_Td):
 
 
 @pytree
-class _TdLambda(_Td):
+class _WholeTable(_Td):
+    """A rule whose every step passes over all states, so that a large table should have the cache to itself."""
+
+    def footprint(self, world: World) -> int | None:
+        assert world.num_states is not None
+        return super().footprint(world) if world.num_states <= _STATES_IN_COMPANY else None
+
+
+@pytree
+class _TdLambda(_WholeTable):
     trace_decay: Number
     replacing: bool = static()
 
@@ -125,7 +136,7 @@ class _TdLambda(_Td):
 
 
 @pytree
-class _MonteCarlo(_Td):
+class _MonteCarlo(_WholeTable):
     """Builds up each state's returns as the episode goes on, so that no episode is too long to hold."""
 
     first_visit: bool = static()

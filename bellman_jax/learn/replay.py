@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bellman_jax.core.lookup import with_entry
 from bellman_jax.core.reductions import take
 from bellman_jax.learn.noise import Noise
 
@@ -18,9 +19,7 @@ def empty_ring(example: Any, capacity: int) -> Any:
 
 def stored(ring: Any, item: Any, time: jax.Array) -> Any:
     """The ring with the item of step `time` in place of the oldest."""
-    return jax.tree.map(
-        lambda leaves, leaf: lax.dynamic_update_index_in_dim(leaves, leaf, time % len(leaves), 0), ring, item
-    )
+    return jax.tree.map(lambda leaves, leaf: with_entry(leaves, leaf, lax.rem(time, np.int32(len(leaves)))), ring, item)
 
 
 def sampled(ring: Any, count: int, noise: Noise) -> Any:

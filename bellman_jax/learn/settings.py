@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike, as_array, to_device
+from bellman_jax.core.lookup import apart
 from bellman_jax.core.pytrees import array, is_concrete, pytree, static
 from bellman_jax.learn.packing import Function, as_function
 from bellman_jax.models.faults import first, member_prefix
@@ -129,7 +130,8 @@ class Rate:
         assert self.by_visits is not None
         assert visits is not None
         scale, power, floor = (part.value for part in self.by_visits)
-        return jnp.maximum(scale * jnp.exp(-power * jnp.log(jnp.maximum(visits, 1).astype(self.dtype))), floor)
+        share = apart(lambda visits: jnp.exp(-power * jnp.log(jnp.maximum(visits, 1).astype(self.dtype))), visits)
+        return jnp.maximum(scale * share, floor)
 
     def faults(self, first_step: jax.Array, last_step: jax.Array) -> Faults:
         """Whether a schedule is out of range at either end of a run."""

@@ -1,5 +1,6 @@
 """Draws a log of transitions, and reads returns and TD errors off one."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,13 +10,15 @@ from jax import lax
 from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.core.reductions import take
+from bellman_jax.learn.driver import drive
 from bellman_jax.learn.environments import Environment, FunctionWorld
-from bellman_jax.learn.episodes import Options, Step, as_world, interact
+from bellman_jax.learn.episodes import Interaction, Options, Step, as_world, episode_limit
 from bellman_jax.learn.execution import execute
 from bellman_jax.learn.importance import Follower, as_policies
 from bellman_jax.learn.logs import Log, LogWorld, log_world, unchecked_log
 from bellman_jax.learn.noise import Noise
 from bellman_jax.learn.policies import as_table
+from bellman_jax.learn.replay import empty_ring, stored
 from bellman_jax.learn.runs import Run
 from bellman_jax.learn.settings import size
 from bellman_jax.learn.worlds import World
@@ -24,8 +27,8 @@ from bellman_jax.models.member import Faults
 
 
 @pytree
-class _Watched(Run):
-    last: Step
+class _Recorded(Run):
+    rows: Step
     mask: jax.Array | None
 
 
@@ -33,24 +36,36 @@ class _Watched(Run):
 class _Watcher(Follower):
     """Learns nothing, and remembers the last step."""
 
-    steps: int = static()
-
     def begin(self, world: World, state: Any, noise: Noise) -> Step:
         return Step.blank(state, world.dtype)
 
     def update(self, world: World, memory: Step, step: Step, noise: Noise) -> Step:
         return step._replace(reward=world.sign * step.reward)
 
-    def answer(self, world: World, memory: Step) -> _Watched:
+    def answer(self, world: World, memory: Step) -> _Recorded:
         is_unknown = world.num_states is None or (isinstance(world, FunctionWorld) and world.mask is None)
-        return _Watched(memory, None if is_unknown else world.at_terminals(False, world.allowed_table()))
-
-    def footprint(self, world: World) -> int:
-        return 5 * self.steps
+        return _Recorded(memory, None if is_unknown else world.at_terminals(False, world.allowed_table()))
 
 
-def _last_step(run: _Watched) -> Step:
-    return run.last
+@pytree
+class _Recording(Interaction):
+    """Adds every step to its tally."""
+
+    steps: int = static()
+
+    @property
+    def footprint(self) -> int:  # type: ignore[override]
+        return 16 * self.steps
+
+    def blank_tally(self, is_recorded: bool) -> tuple[Any, Step]:
+        return super().blank_tally(is_recorded), empty_ring(self.begin(Noise.blank()).memory, self.steps)
+
+    def step(self, carry: Any, tally: Any, noise: Noise) -> tuple[Any, Any]:
+        carry, own = super().step(carry, tally[0], noise)
+        return carry, (own, stored(tally[1], carry.memory, noise.time))
+
+    def finish(self, run: Any, tally: Any) -> tuple[Run, Faults]:
+        return super().finish(dataclasses.replace(run, rows=tally[1]), tally[0])
 
 
 def simulate(
@@ -74,11 +89,10 @@ def simulate(
     """
     if isinstance(mdp, Log):
         raise TypeError("a Log cannot be simulated; simulate the model that estimate_mdp makes of it")
-    options: Options = {"max_episode_steps": max_episode_steps, "reward_noise": reward_noise}
-    world = as_world(mdp, options, Options)
-    agent = _Watcher(as_policies(world, policy, action), size("steps", steps))
-    run = interact(key, world, agent, steps, options | {"record_every": 1, "measure": _last_step})
-    rows = run.curves.measure
+    world, steps = as_world(mdp, {"reward_noise": reward_noise}, Options), size("steps", steps)
+    watcher = _Watcher(as_policies(world, policy, action))
+    run = drive(key, _Recording(world, watcher, episode_limit(max_episode_steps), None, steps), steps, {})
+    rows = run.rows
     return unchecked_log(
         **{name: getattr(rows, name) for name in ("state", "action", "reward", "next_state")},
         **{name: getattr(world, name) for name in ("num_states", "num_actions", "minimize")},

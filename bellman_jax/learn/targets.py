@@ -11,9 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from bellman_jax.core.inputs import ArrayLike
-from bellman_jax.core.lookup import apart, row
+from bellman_jax.core.lookup import apart, row, top, total
 from bellman_jax.core.pytrees import array, pytree
-from bellman_jax.core.reductions import row_max, row_sum
 from bellman_jax.learn.policies import as_table
 from bellman_jax.learn.runs import ControlRun
 from bellman_jax.learn.settings import POSITIVE, Number, number
@@ -25,25 +24,25 @@ from bellman_jax.operators.soft import is_prior
 
 def shares(weights: jax.Array) -> jax.Array:
     """`weights` scaled to sum to 1."""
-    return weights / row_sum(weights)
+    return weights / total(weights)
 
 
 def greedy_probabilities(q: jax.Array) -> jax.Array:
     """Equal probabilities for the best actions."""
-    return shares((q == row_max(q)).astype(q.dtype))
+    return shares((q == top(q)).astype(q.dtype))
 
 
 def softmax_weights(q: jax.Array, temperature: jax.Array) -> jax.Array:
     """`exp(q / temperature)`, scaled so that the largest is 1."""
     allowed = q > -jnp.inf
-    exponents = jnp.where(allowed, jnp.where(allowed, q - row_max(q), 0) / temperature, -jnp.inf)
+    exponents = jnp.where(allowed, jnp.where(allowed, q - top(q), 0) / temperature, -jnp.inf)
     return apart(jnp.exp, exponents)
 
 
 def expected_value(probabilities: jax.Array, q: jax.Array) -> jax.Array:
     """The mean of `q` under `probabilities` (Expected SARSA; van Seijen et al. 2009)."""
     chex.assert_equal_shape([probabilities, q])
-    return row_sum(probabilities * jnp.where(q > -jnp.inf, q, 0))
+    return total(probabilities * jnp.where(q > -jnp.inf, q, 0))
 
 
 def double_value(chooser: jax.Array, judge: jax.Array) -> jax.Array:
@@ -64,7 +63,7 @@ class Softness:
             return q, 1
         prior, allowed = row(self.prior, state), q > -jnp.inf
         prior = jnp.where(allowed & (prior > 0) & (prior < jnp.inf), prior, 0)
-        prior = shares(jnp.where(row_sum(prior) > 0, prior, allowed.astype(q.dtype)))
+        prior = shares(jnp.where(total(prior) > 0, prior, allowed.astype(q.dtype)))
         return jnp.where(prior > 0, q, -jnp.inf), prior
 
     def weights(self, state: Any, q: jax.Array) -> jax.Array:
@@ -75,8 +74,8 @@ class Softness:
     def value(self, state: Any, q: jax.Array) -> jax.Array:
         """`temperature * log(sum(prior * exp(q / temperature)))`."""
         chex.assert_rank(q, 1)
-        top = row_max(self._within_prior(state, q)[0])
-        return top + self.temperature.value * apart(jnp.log, row_sum(self.weights(state, q)))
+        best = top(self._within_prior(state, q)[0])
+        return best + self.temperature.value * apart(jnp.log, total(self.weights(state, q)))
 
     def policy(self, state: Any, q: jax.Array) -> jax.Array:
         """The [A] probabilities that attain `value`."""
@@ -105,7 +104,7 @@ def as_softness(world: World, temperature: ArrayLike, prior: ArrayLike) -> Softn
 
 def state_value(softness: Softness | None, state: Any, q: jax.Array) -> jax.Array:
     """The best value (Watkins 1989), or the soft one."""
-    return row_max(q) if softness is None else softness.value(state, q)
+    return top(q) if softness is None else softness.value(state, q)
 
 
 def state_values(softness: Softness | None, q: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bellman_jax.core.reductions import row_max
+from bellman_jax.core.lookup import top
 from bellman_jax.learn.noise import Noise
 from bellman_jax.models.member import Faults
 
@@ -72,7 +72,7 @@ class World(abc.ABC):
     def is_terminal(self, state: Any) -> jax.Array:
         """Whether nothing more is earned in `state`. By default that is where no action is offered."""
         flags = self.offered(state)
-        return jnp.asarray(False) if flags is None else ~row_max(flags)
+        return jnp.asarray(False) if flags is None else ~top(flags)
 
     def allowed(self, state: Any) -> jax.Array:
         """[A] flags of the actions that can be taken. A terminal state allows action 0."""

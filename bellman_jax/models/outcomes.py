@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _WHOLE = 2**31
 # Up to this width, comparing with every threshold beats bisection.
 _SCANNED_WIDTH = 6
+_CACHED_ENTRIES = 1 << 15
 
 
 class Listing(NamedTuple):
@@ -148,7 +149,11 @@ class _Rows:
 
 
 def _row_thresholds(rows: _Rows) -> jax.Array:
-    return thresholds(rows.probability)
+    """A large table is taken a few states at a time, so that the passes over them stay in cache."""
+    at_once = max(1, _CACHED_ENTRIES // rows.probability[0].size)
+    if at_once >= len(rows.probability):
+        return thresholds(rows.probability)
+    return lax.map(thresholds, rows.probability, batch_size=at_once)
 
 
 def _ragged_sampler(table: RaggedTable) -> Sampler:

@@ -36,19 +36,21 @@ def test_draws_have_their_distributions():
 
 @jax.jit
 def _both_draws(weights):
-    uniform = jnp.linspace(2.0**-24, 1 - 2.0**-24, len(EVEN_BITS), dtype=weights.dtype)
-    return locate(thresholds(weights), EVEN_BITS, len(weights)), jax.vmap(pick, (None, 0))(weights, uniform)
+    times, key = jnp.arange(len(EVEN_BITS), dtype=np.int32), (jnp.uint32(1), jnp.uint32(2))
+    return locate(thresholds(weights), EVEN_BITS, len(weights)), jax.vmap(lambda time: pick(weights, Noise(key, time)))(
+        times
+    )
 
 
 @settings(max_examples=60)
-@given(st.sampled_from([1, 4, 11, 40]), st.integers(0, 1000), st.floats(-20, 20))
+@given(st.sampled_from([1, 4, 11, 300]), st.integers(0, 1000), st.floats(-20, 20))
 def test_draws_are_in_proportion_and_never_impossible(width, seed, log_scale):
     rng = np.random.default_rng(seed)
     weights = rng.exponential(size=width) ** 4 * (rng.random(width) < 0.6)
     weights[rng.integers(width)] = 1
-    for drawn in _both_draws(np.float32(weights * 10**log_scale)):
+    for drawn, slack in zip(_both_draws(np.float32(weights * 10**log_scale)), (2e-4, 0.015), strict=True):
         shares = np.bincount(drawn, minlength=width) / len(drawn)
-        np.testing.assert_allclose(shares, weights / weights.sum(), atol=2e-4)
+        np.testing.assert_allclose(shares, weights / weights.sum(), atol=slack)
         assert not shares[weights == 0].any()
 
 
