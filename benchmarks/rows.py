@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import problems
+from benchmarks import agreement, problems
 from benchmarks.contenders import ACCURACY, Contender
 
 # In a row's targets, this stands for whichever peer is fastest.
@@ -80,6 +80,18 @@ _TOTAL = (
     Contender("Storm", "undiscounted:storm", "stormpy", thinning=16),
 )
 _GARNET = partial(problems.garnet, actions=8, successors=5, discount=0.99)
+_Q_LEARNING = (
+    dataclasses.replace(_DIRECT, variants="learners:direct"),
+    dataclasses.replace(_JIT, variants="learners:under_jit"),
+    dataclasses.replace(_VMAP, variants="learners:under_jit_and_vmap"),
+    Contender("bellman_jax, from NumPy", "learners:from_numpy"),
+    Contender("Numba", "numba_learner:own_generator", "numba"),
+    Contender("Numba with xorshift", "numba_learner:xorshift", "numba"),
+    Contender("rlax", "learners:rlax", "rlax"),
+)
+_RULES = ("double_q_learning", "sarsa", "expected_sarsa", "soft_q_learning", "td", "off_policy_td")
+_ONE_STEP = (_Q_LEARNING[0], *(Contender(f"bellman_jax, {rule}", f"learners:{rule}") for rule in _RULES))
+_AGENTS = partial(problems.garnet, states=64, actions=4, successors=3, discount=0.95)
 _DENSE = partial(problems.dense, states=64, actions=8, discount=0.99)
 
 
@@ -123,6 +135,8 @@ ROWS = {
         Row("average-large", partial(_GARNET, states=200_000), 1, {FASTEST: 2}, _AVERAGE[:3]),
         Row("total-batch", partial(problems.maze, side=32, discount=1.0), 1024, {FASTEST: 5}, _TOTAL),
         Row("total-large", partial(problems.maze, side=256, discount=1.0), 1, {FASTEST: 2}, _TOTAL),
+        Row("q-learning", _AGENTS, 1024, {FASTEST: 2, "rlax": 15}, _Q_LEARNING, agreement.surprise, 4, x64=False),
+        Row("one-step-rules", _AGENTS, 1024, {}, _ONE_STEP, agreement.not_finite, 0, x64=False),
         Row(
             "small",
             partial(problems.dense, states=10, actions=4, discount=0.95),

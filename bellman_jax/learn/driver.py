@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike, as_array, batch_axes, to_device
+from bellman_jax.core.lookup import is_tuned, tuned_for_cpu
 from bellman_jax.core.pytrees import Batch, array, pytree, static
 from bellman_jax.learn.execution import execute
 from bellman_jax.learn.native import repeated
@@ -25,6 +26,7 @@ from bellman_jax.models.member import Faults
 _LANES = 64
 _BYTES_IN_LANES = 1 << 27
 _LARGE_FOOTPRINT = 1 << 20
+_LARGE_CARRY = 1 << 16
 
 
 class RunOptions(TypedDict, total=False):
@@ -123,12 +125,16 @@ class _Job:
         for rate in parts_of(process, Rate):
             faults |= rate.faults(start, start + (self.steps - 1))
 
+        # A step that passes over large tables is better left to XLA, which spreads it over the cores.
+        is_large = process.footprint is None and sum(leaf.size for leaf in jax.tree.leaves(carry)) > _LARGE_CARRY
+
         def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
             time, carry, tally = loop
             return time + 1, *process.step(carry, tally, Noise(key, time))
 
         def stretch(loop: tuple[Any, ...], steps: int) -> tuple[tuple[Any, ...], Any]:
-            time, carry, tally = repeated(step, loop, steps)
+            with tuned_for_cpu(is_tuned() and not is_large):
+                time, carry, tally = repeated(step, loop, steps)
             if self.record_every is None:
                 return (time, carry, tally), None
             fields, tally = process.record(carry, tally, steps)

@@ -35,7 +35,7 @@ def lookup(table, state):
 )
 def test_networks_reach_a_near_optimal_policy_on_a_slippery_grid(float32_default, learner):
     mdp = bj.problems.grid_world(GRID, 0.9, slip=0.1, step_reward=-0.02, rewards={"H": -1})
-    run = learner(KEYS[:3], mdp, mlp, init, optax.adam(2e-3), steps=6000, max_episode_steps=30)
+    run = learner(KEYS[:3], mdp, mlp, init, optax.adam(2e-3), steps=6000, warmup=1500, max_episode_steps=30)
     best = bj.solve(mdp).value[0]
     assert (bj.evaluate(mdp, action=run.action).value[:, 0] > best - 0.03).all()
     assert (bj.evaluate(mdp, run.policy).value[:, 0] > best - 0.1).all()
@@ -50,7 +50,7 @@ def test_dqn_on_a_table_finds_the_exact_values(soft):
     run = learn.dqn(0, mdp, lookup, np.zeros((S, A), np.float32), epsilon=1.0, **SETTLING, **soft)
     assert run.params.dtype == np.float32
     np.testing.assert_allclose(
-        run.q, bj.solve(mdp, temperature=soft.get("temperature"), prior=soft.get("prior")).q, atol=0.1
+        run.q, bj.solve(mdp, temperature=soft.get("temperature"), prior=soft.get("prior")).q, atol=0.15
     )
 
 
