@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
@@ -41,22 +43,34 @@ def _is_lookup(equation: Any) -> bool:
     return "core/lookup.py" in equation.params["call"].jaxpr.debug_info.func_src_info.replace("\\", "/")
 
 
-def _as_call(function: Callable[[State], State], **marks: str) -> Callable[[State], State]:
+def _as_call(function: Callable[..., Any], **marks: str) -> Callable[..., Any]:
     """`function` as a call that XLA keeps, with these `marks`."""
     # A mark lands on whatever made a result, so no result may be an argument passed through.
-    called = jax.jit(lambda state: jax.tree.map(lax.optimization_barrier, function(state)))
-    return lambda state: set_xla_metadata(called(state), inlineable="false", **marks)
+    called = jax.jit(lambda *arguments: jax.tree.map(lax.optimization_barrier, function(*arguments)))
+    return lambda *arguments: set_xla_metadata(called(*arguments), inlineable="false", **marks)
+
+
+def _unknowable(constants: list[Any], leaves: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Its arguments. The random number, which changes nothing, keeps XLA from working the call out in advance."""
+    always = lax.rng_uniform(np.float32(0), np.float32(1), ()) < 2
+    return constants, [leaf if leaf.ndim else lax.select(always, leaf, jnp.zeros_like(leaf)) for leaf in leaves]
 
 
 def _natively(loop: Callable[[State], State], state: State) -> State:
     if not needs_hints():
         return loop(state)
-    inner = _as_call(loop)
-    if not _is_plain(jax.make_jaxpr(inner)(state).jaxpr):
-        return inner(state)
-    # XLA marks its own small loops so. It aborts if such a call has an argument that it does not use,
-    # so this one only hands all of them to the inner call.
-    return _as_call(inner, xla_cpu_small_call="true")(state)
+    leaves, structure = jax.tree.flatten(state)
+    traced = jax.make_jaxpr(loop)(state)
+
+    def run(constants: list[Any], leaves: list[Any]) -> list[Any]:
+        return jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
+
+    if not _is_plain(traced.jaxpr):
+        return jax.tree.unflatten(structure, run(traced.consts, leaves))
+    # XLA gives its own small loops this mark, and aborts if a marked call leaves an argument unused. So
+    # the call only hands them all to another, and none is a constant, which XLA would move inside.
+    marked = _as_call(_as_call(run), xla_cpu_small_call="true")
+    return jax.tree.unflatten(structure, marked(*_as_call(_unknowable)(traced.consts, leaves)))
 
 
 def repeated(step: Callable[[State], State], state: State, count: int) -> State:
