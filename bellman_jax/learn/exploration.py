@@ -21,7 +21,7 @@ def draw_epsilon_greedy(q: jax.Array, epsilon: jax.Array | None, noise: Noise) -
     """Any allowed action with probability `epsilon`, and otherwise any of the best."""
     is_candidate = q == top(q)
     if epsilon is not None:
-        is_candidate = jnp.where(noise.uniform(q.dtype) < epsilon, q > -jnp.inf, is_candidate)
+        is_candidate = jnp.where(noise.coin(epsilon), q > -jnp.inf, is_candidate)
     return pick(is_candidate.astype(q.dtype), noise)
 
 

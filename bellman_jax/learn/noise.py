@@ -16,6 +16,7 @@ Words = tuple[jax.Array, jax.Array]
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
+_GOLDEN = np.uint32(0x9E3779B9)
 # Keeps a run's stream apart from what `jax.random` draws with the same key.
 _OWN_STREAM = np.uint32(0xBE11_3A11)
 
@@ -56,6 +57,10 @@ def stream_key(words: jax.Array) -> Words:
     return key
 
 
+def _unit(bits: jax.Array, dtype: np.dtype) -> jax.Array:
+    return (((bits >> np.uint32(9)).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23).astype(dtype)
+
+
 class Noise:
     """The random numbers of step `time`. Each request, as it is traced, takes the next place in the stream."""
 
@@ -80,12 +85,22 @@ class Noise:
         if shape:
             return barrier(self._pairs((math.prod(shape),))[0]).reshape(shape)
         if not self._spare:
-            self._spare = list(self._pairs(()))
-        return barrier(self._spare.pop())
+            self._spare = [barrier(word) for word in self._pairs(())]
+        return self._spare.pop()
+
+    def coin(self, probability: jax.Array) -> jax.Array:
+        """True with that `probability`.
+
+        A coin uses little of its word. Times the golden ratio, the words that give either side are
+        still spread evenly, so that product serves as the next word.
+        """
+        word = self.bits()
+        self._spare.append(word * _GOLDEN)
+        return _unit(word, probability.dtype) < probability
 
     def uniform(self, dtype: np.dtype, shape: Shape = ()) -> jax.Array:
         """Uniform draws from the open interval (0, 1), the same in either dtype."""
-        return (((self.bits(shape) >> np.uint32(9)).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23).astype(dtype)
+        return _unit(self.bits(shape), dtype)
 
     def normal(self, dtype: np.dtype, shape: Shape = ()) -> jax.Array:
         """Standard normal draws."""

@@ -44,6 +44,14 @@ def test_soft_learners_find_the_soft_optimum(learner):
     assert_near(run.policy, exact.policy)
 
 
+def test_a_large_dense_model_with_many_actions():
+    mdp = bj.problems.random_dense(0, 25, 40, 0.5, dtype=np.float32)
+    mdp = mdp.replace(mask=np.random.default_rng(0).random((25, 40)) < 0.7)
+    run = learn.q_learning(KEYS, mdp, STEPS, epsilon=0.9)
+    assert_near(run.q, bj.solve(mdp).q, 0.01)
+    np.testing.assert_array_equal(learn.q_learning(KEYS[3], mdp, STEPS, epsilon=0.9).q, run.q[3])
+
+
 def test_synchronous_q_learning_with_full_steps_is_value_iteration():
     mdp = bj.problems.sutton_barto_grid()
     q = np.zeros((25, 4))

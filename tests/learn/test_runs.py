@@ -136,6 +136,32 @@ def test_memory_grows_neither_with_the_steps_nor_with_a_shared_table():
     assert run.lower(rewards).compile().memory_analysis().temp_size_in_bytes < 6 * mdp.transitions.nbytes
 
 
+def test_a_run_whose_every_input_is_a_constant_compiles():
+    def run():
+        return learn.simulate(0, bj.problems.corridor(), action=[0, 1, 1, 0], steps=1).next_state
+
+    assert_same(jax.jit(run)(), run())
+
+
+def test_a_members_wild_state_does_not_reach_its_neighbours_table():
+    @jax.jit
+    def run(shift):
+        next_state = MDP.next_state[None] + shift[:, None, None, None]
+        return learn.q_learning(
+            0,
+            MDP.replace(
+                next_state=next_state, terminal=None, reward=jnp.ones((S, A)), probability=jnp.full((S, A, 3), 1 / 3)
+            ),
+            200,
+            0.4,
+            0.3,
+        ).q
+
+    wild, tame = run(np.int32([S, 0, -S])), run(np.int32([0, 0, 0]))
+    assert np.isnan(wild[::2]).all()
+    assert_same(wild[1], tame[1])
+
+
 def test_an_invalid_member_is_nan_and_leaves_the_others_alone():
     @jax.jit
     def run(scale, rate):

@@ -34,6 +34,16 @@ def test_draws_have_their_distributions():
         assert scipy.stats.kstest(np.asarray(sample, float), law.cdf).pvalue > 1e-3
 
 
+def test_the_draw_after_a_coin_is_uniform_on_either_side():
+    def draws(time):
+        noise = Noise((jnp.uint32(1), jnp.uint32(2)), time)
+        return noise.coin(jnp.asarray(0.01)), noise.uniform(np.float64)
+
+    heads, uniform = jax.device_get(jax.jit(jax.vmap(draws))(np.arange(10**6, dtype=np.int32)))
+    assert heads.mean() == pytest.approx(0.01, rel=0.04)
+    assert min(scipy.stats.kstest(uniform[side], "uniform").pvalue for side in (heads, ~heads)) > 1e-3
+
+
 @jax.jit
 def _both_draws(weights):
     times, key = jnp.arange(len(EVEN_BITS), dtype=np.int32), (jnp.uint32(1), jnp.uint32(2))
