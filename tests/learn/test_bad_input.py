@@ -7,6 +7,8 @@ from learning_cases import KEYS, model, policy
 import bellman_jax as bj
 from bellman_jax import learn
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 MDP, CORRIDOR = model(), bj.problems.corridor()
 RIGHT, LEFT = np.eye(2)[[1] * 4], np.eye(2)[[0] * 4]
 

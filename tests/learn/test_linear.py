@@ -12,6 +12,7 @@ from bellman_jax import learn
 FEATURES = np.random.default_rng(0).normal(size=(S, 2))
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_baird_diverges_as_published_and_both_cures_hold():
     mdp, features, target, _, weights = bj.problems.baird()
 
@@ -27,6 +28,7 @@ def test_baird_diverges_as_published_and_both_cures_hold():
     assert np.abs(run("emphatic", 10_000, 0.003).value).max() < 1e-3
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_baird_from_samples():
     mdp, features, target, behavior, weights = bj.problems.baird()
     arguments, options = (KEYS, mdp, features, target, 3000, 0.005), {"behavior": behavior, "initial_weights": weights}
@@ -35,12 +37,14 @@ def test_baird_from_samples():
     assert np.abs(bj.bellman_residual(mdp, value, target)).max() < 0.1
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_baird_contracts_only_under_the_policys_own_distribution():
     mdp, features, target, *_ = bj.problems.baird()
     modulus = learn.contraction_modulus(mdp, features, target, distribution=[np.ones(7), np.eye(7)[6]])
     np.testing.assert_allclose(modulus, [0.99 * np.sqrt(7), 0.99])
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_tsitsiklis_and_van_roys_threshold():
     discounts = 5 / (6 - 4 * 0.1) * np.array([0.99, 1, 1.01])
     mdp, features, *_ = bj.problems.tsitsiklis_van_roy(discounts, ending=0.1)
@@ -63,6 +67,7 @@ def test_the_modulus_is_the_operators_norm_and_on_policy_at_most_the_discount(se
     assert learn.contraction_modulus(mdp, features, distribution=root**2) == pytest.approx(expected)
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_a_full_basis_gives_the_plain_backup_and_the_exact_values():
     mdp, value = model(minimize=True), np.arange(S) - 2.0
     np.testing.assert_allclose(learn.projected_bellman(mdp, np.eye(S), value), bj.bellman(mdp, value), atol=1e-12)
@@ -70,6 +75,7 @@ def test_a_full_basis_gives_the_plain_backup_and_the_exact_values():
     np.testing.assert_allclose(learn.td_fixed_point(mdp, np.eye(S), policy(0)), exact, atol=1e-7)
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_the_projected_backup_has_the_derivative_of_its_linear_part():
     def backup(weights):
         return learn.projected_bellman(model(), FEATURES, weights, policy(0))
@@ -89,6 +95,7 @@ def test_samples_lead_to_the_fixed_point_of_their_own_distribution():
     np.testing.assert_allclose(run.weights.mean(0), exact, atol=0.03)
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_features_and_policies_can_be_functions_of_a_continuous_state():
     """The state halves and pays itself, so its value is itself over 1 - discount / 2."""
     environment = learn.Environment(

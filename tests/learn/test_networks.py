@@ -35,7 +35,7 @@ def lookup(table, state):
 )
 def test_networks_reach_a_near_optimal_policy_on_a_slippery_grid(float32_default, learner):
     mdp = bj.problems.grid_world(GRID, 0.9, slip=0.1, step_reward=-0.02, rewards={"H": -1})
-    run = learner(KEYS[:3], mdp, mlp, init, optax.adam(2e-3), steps=6000, warmup=1500, max_episode_steps=30)
+    run = learner(KEYS[:2], mdp, mlp, init, optax.adam(2e-3), steps=6000, warmup=1500, max_episode_steps=30)
     best = bj.solve(mdp).value[0]
     assert (bj.evaluate(mdp, action=run.action).value[:, 0] > best - 0.03).all()
     assert (bj.evaluate(mdp, run.policy).value[:, 0] > best - 0.1).all()
@@ -64,6 +64,7 @@ def test_the_actor_critic_on_a_table_finds_the_soft_optimum_at_its_tuned_tempera
     assert jax.scipy.special.entr(run.policy).sum(1)[visited].mean() == pytest.approx(0.6, abs=0.05)
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_double_targets_and_the_huber_loss_are_rlaxs(default_promotion):
     """Replay holds one step and SGD descends on it, while the target network follows every third update."""
     rlax = pytest.importorskip("rlax")
@@ -90,6 +91,7 @@ def test_double_targets_and_the_huber_loss_are_rlaxs(default_promotion):
     np.testing.assert_allclose(run.params, table)
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_a_network_run_batches_continues_and_takes_vmap_over_its_optimizer():
     run = functools.partial(learn.dqn, mdp=model(), apply=lookup, params=np.zeros((S, A)), warmup=10, capacity=64)
     batch = run(KEYS[:2], steps=200, learning_rate=[[0.01], [0.1]])

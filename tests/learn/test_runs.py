@@ -37,6 +37,7 @@ def test_the_same_key_gives_the_same_run_alone_or_in_a_batch(learner):
     assert len(np.unique(batch.q, axis=0)) == 70
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_keys_models_and_hyperparameters_broadcast():
     discounts, rates = np.array([0.5, 0.9])[:, None, None], np.array([0.1, 0.2, 0.4])[:, None]
     batch = learn.q_learning(KEYS, MDP.replace(discount=discounts), 200, rates, 0.3)
@@ -59,6 +60,7 @@ def test_jit_vmap_sharding_and_the_gpu_schedule_agree(monkeypatch):
     assert_same(run(KEYS, MDP, rates), expected)
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_vmap_reaches_into_a_schedule():
     def run(first):
         return learn.q_learning(0, MDP, 200, optax.constant_schedule(first), 0.3).q
@@ -66,6 +68,7 @@ def test_vmap_reaches_into_a_schedule():
     np.testing.assert_allclose(jax.vmap(run)(jnp.array([0.1, 0.4]))[1], learn.q_learning(0, MDP, 200, 0.4, 0.3).q)
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_gradients_follow_the_sampled_path():
     def total(rate, scale):
         mdp = MDP.replace(reward=scale * jnp.nan_to_num(MDP.reward))
@@ -76,6 +79,7 @@ def test_gradients_follow_the_sampled_path():
     np.testing.assert_allclose(gradient, slopes, rtol=1e-5)
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_new_values_do_not_recompile():
     traces = []
 
@@ -98,6 +102,7 @@ def test_new_values_do_not_recompile():
         functools.partial(learn.n_step_td, n=4),
     ],
 )
+@pytest.mark.usefixtures("unoptimized")
 def test_a_continued_run_is_the_uninterrupted_one(learner):
     run = functools.partial(learner, KEYS, MDP, max_episode_steps=3, record_every=50)
     whole, rest = run(steps=300), run(steps=150, state=run(steps=150).state)
@@ -105,6 +110,7 @@ def test_a_continued_run_is_the_uninterrupted_one(learner):
     assert_same(rest.curves, member(whole.curves, np.s_[:, 3:]))
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_curves_and_episodes_hold_what_happened():
     mdp = bj.problems.cycle([1, 2, 4], 0.5).replace(start=[1, 0, 0], minimize=True)
     options = {"reference": [9, 9, 9], "measure": lambda run: {"first": run.value[0]}, "record_episodes": 3}
@@ -122,6 +128,7 @@ def test_curves_and_episodes_hold_what_happened():
     assert_same(run.episodes, learn.Episodes(np.array([7, 7, np.nan]), np.array([3, 3, np.nan]), np.array([3, 3, 0])))
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_the_error_curve_skips_forbidden_actions():
     exact = bj.solve(MDP).q
     run = learn.q_learning(KEYS, MDP, 20_000, epsilon=1.0, reference=exact, record_every=1000)
@@ -129,6 +136,7 @@ def test_the_error_curve_skips_forbidden_actions():
     assert run.curves.error[:, -1].mean() < run.curves.error[:, 0].mean() / 2
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_memory_grows_neither_with_the_steps_nor_with_a_shared_table():
     mdp = bj.problems.random_dense(0, 200, 4)
     rewards = mdp.replace(reward=np.zeros((64, 200, 4)))
@@ -162,6 +170,7 @@ def test_a_members_wild_state_does_not_reach_its_neighbours_table():
     assert_same(wild[1], tame[1])
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_an_invalid_member_is_nan_and_leaves_the_others_alone():
     @jax.jit
     def run(scale, rate):

@@ -7,6 +7,8 @@ from learning_cases import KEYS, A, S, model, policy, rows
 import bellman_jax as bj
 from bellman_jax import learn
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 START = np.array([0.6, 0, 0.1, 0.2, 0.1])
 
 

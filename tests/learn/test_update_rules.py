@@ -10,6 +10,8 @@ from learning_cases import A, S, model, policy, rows
 
 from bellman_jax import MDP, learn
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 RATE, DISCOUNT, STEPS = 0.1, 0.7, 300
 RNG = np.random.default_rng(0)
 FIRST_Q = RNG.normal(size=(S, A)) * (np.arange(S) < 4)[:, None]
