@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +44,7 @@ def solve_exactly(system: System, rhs: jax.Array, target: jax.Array) -> Approxim
     # Krylov steps suit chains that mix fast but for a few modes, whose factors would fill in.
     # A factorisation suits the rest: cycles, queues and grids.
     nothing = Approximation(jnp.zeros_like(rhs), rhs, system.norm(rhs))
-    krylov = _better(nothing, _checked(system, rhs, _bicgstab(system, rhs, target)))
+    krylov = _better(nothing, _checked(system, rhs, bicgstab(system, rhs, target)))
     enough = jnp.maximum(target, _ENOUGH_PROGRESS * nothing.size)
     is_short = krylov.size > jnp.maximum(enough, 16 * unit_roundoff(rhs.dtype) * system.norm(krylov.y))
 
@@ -103,7 +103,15 @@ class _Krylov(NamedTuple):
     steps: jax.Array
 
 
-def _bicgstab(system: System, rhs: jax.Array, target: jax.Array) -> jax.Array:
+class LinearMap(Protocol):
+    """All that Krylov steps need of a system."""
+
+    def apply(self, y: jax.Array, /) -> jax.Array: ...
+
+    def norm(self, y: jax.Array, /) -> jax.Array: ...
+
+
+def bicgstab(system: LinearMap, rhs: jax.Array, target: jax.Array, steps: int = _KRYLOV_STEPS) -> jax.Array:
     """Van der Vorst's (1992) method. It can break down or diverge, so the result must be checked."""
     scale = system.norm(rhs)
     rhs, target = rhs / scale, target / scale
@@ -126,7 +134,7 @@ def _bicgstab(system: System, rhs: jax.Array, target: jax.Array) -> jax.Array:
         )
 
     def unfinished(state: _Krylov) -> jax.Array:
-        return (state.size > target) & (state.size < 1e6) & (state.steps < _KRYLOV_STEPS)
+        return (state.size > target) & (state.size < 1e6) & (state.steps < steps)
 
     first = _Krylov(jnp.zeros_like(rhs), rhs, rhs, jnp.ones((), rhs.dtype), jnp.zeros((), np.int32))
     return scale * while_loop(unfinished, step, first).y
