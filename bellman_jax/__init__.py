@@ -1,6 +1,6 @@
 """The Bellman equation on JAX: batches of MDPs, solved with a true error bound."""
 
-from bellman_jax import learn, problems, testing
+from bellman_jax import distributional, learn, problems, testing
 from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP
 from bellman_jax.operators.backups import (
@@ -39,6 +39,7 @@ __all__ = [
     "bellman",
     "bellman_q",
     "bellman_residual",
+    "distributional",
     "evaluate",
     "expected_return",
     "greedy_action",
