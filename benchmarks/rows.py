@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks import agreement, problems
 from benchmarks.contenders import ACCURACY, Contender
+from benchmarks.targets import c51_targets
 
 # In a row's targets, this stands for whichever peer is fastest.
 FASTEST = "fastest"
@@ -91,6 +92,19 @@ _Q_LEARNING = (
 )
 _RULES = ("double_q_learning", "sarsa", "expected_sarsa", "soft_q_learning", "td", "off_policy_td")
 _ONE_STEP = (_Q_LEARNING[0], *(Contender(f"bellman_jax, {rule}", f"learners:{rule}") for rule in _RULES))
+_PROJECTIONS = (
+    dataclasses.replace(_DIRECT, variants="distributions:project"),
+    dataclasses.replace(_JIT, variants="distributions:project_under_jit"),
+    dataclasses.replace(_VMAP, variants="distributions:project_under_jit_and_vmap"),
+    Contender("bellman_jax, from NumPy", "distributions:project_from_numpy"),
+    Contender("rlax", "distributions:rlax_project", "rlax"),
+)
+_CATEGORICAL = (
+    dataclasses.replace(_DIRECT, variants="distributions:evaluate"),
+    dataclasses.replace(_JIT, variants="distributions:evaluate_under_jit"),
+    dataclasses.replace(_VMAP, variants="distributions:evaluate_under_jit_and_vmap"),
+    Contender("rlax", "distributions:rlax_evaluate", "rlax", thinning=128, side_by_side=True),
+)
 _AGENTS = partial(problems.garnet, states=64, actions=4, successors=3, discount=0.95)
 _DENSE = partial(problems.dense, states=64, actions=8, discount=0.99)
 
@@ -137,6 +151,14 @@ ROWS = {
         Row("total-large", partial(problems.maze, side=256, discount=1.0), 1, {FASTEST: 2}, _TOTAL),
         Row("q-learning", _AGENTS, 1024, {FASTEST: 2, "rlax": 15}, _Q_LEARNING, agreement.surprise, 4, x64=False),
         Row("one-step-rules", _AGENTS, 1024, {}, _ONE_STEP, agreement.not_finite, 0, x64=False),
+        Row("c51-projection", c51_targets, 16384, {"rlax": 20}, _PROJECTIONS, x64=False),
+        Row(
+            "categorical",
+            partial(problems.garnet, states=64, actions=4, successors=5, discount=0.99),
+            1024,
+            {"rlax": 20},
+            _CATEGORICAL,
+        ),
         Row(
             "small",
             partial(problems.dense, states=10, actions=4, discount=0.95),
