@@ -17,8 +17,8 @@ from bellman_jax.distributional.projection import screened
 from bellman_jax.distributional.quantile_operator import QuantileOperator
 from bellman_jax.distributional.solutions import CategoricalSolution, QuantileSolution
 from bellman_jax.distributional.statistics import normalized
-from bellman_jax.models.member import Member, has_fault
-from bellman_jax.solvers.job import Job
+from bellman_jax.models.member import Member
+from bellman_jax.solvers.job import Job, input_status
 from bellman_jax.solvers.loop import Status, first_status
 
 # Clipping is real once it could move a mean by this share of the support's width.
@@ -50,9 +50,7 @@ class Request:
         job = self.job
         member = Member(job.mdp, differentiable=differentiable)
         rule = job.choice.rule(member)
-        is_invalid = has_fault(member.faults | rule.faults)
-        for given, least in ((job.tol, 0), (job.max_iterations, 1)):
-            is_invalid |= False if given is None else ~(given >= least)
+        is_invalid = input_status(job, rule, undiscounted=False) == np.int32(Status.INVALID)
         return Backup(job.mdp, member, rule, self.per_action), is_invalid
 
     def support(self, backup: Backup) -> tuple[jax.Array, jax.Array]:

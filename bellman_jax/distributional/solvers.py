@@ -28,9 +28,9 @@ from bellman_jax.learn.settings import size
 from bellman_jax.models.faults import first, member_prefix
 from bellman_jax.models.mdp import MDP
 from bellman_jax.operators.choice import check_batches, choose
-from bellman_jax.solvers.discounted import make_job, solve
+from bellman_jax.solvers.discounted import solve
 from bellman_jax.solvers.failures import raise_for_failure
-from bellman_jax.solvers.job import Job, Report
+from bellman_jax.solvers.job import Job, Report, make_job
 from bellman_jax.solvers.loop import Status
 
 
