@@ -86,8 +86,8 @@ def test_the_losses_and_their_gradients_are_those_of_rlax(default_promotion):
             losses + [rlax.quantile_regression_loss(now, levels, 0.7 + 0.9 * after, huber) for huber in (0.0, 0.5)]
         )
 
-    np.testing.assert_allclose(ours(now), theirs(now), rtol=1e-12)
-    np.testing.assert_allclose(jax.jit(jax.jacobian(ours))(now), jax.jit(jax.jacobian(theirs))(now), atol=1e-12)
+    np.testing.assert_allclose(ours(now), theirs(now), rtol=1e-7)  # rlax weighs quantile errors in float32.
+    np.testing.assert_allclose(jax.jit(jax.jacobian(ours))(now), jax.jit(jax.jacobian(theirs))(now), atol=1e-7)
 
 
 def test_bad_input_is_named():
