@@ -31,7 +31,8 @@ class Listing(NamedTuple):
     """R pairs of `state` and `action`, and the [R, K] outcomes of each.
 
     `reward` is all that an outcome pays, in the model's own sign. `ends` counts both `done` and
-    entering a terminal state. An impossible outcome has probability 0, reward 0 and a valid state.
+    entering a terminal state. An impossible outcome has probability 0, a finite reward and a valid state:
+    its own if it can, since a derivative by that probability needs them.
     """
 
     state: jax.Array
@@ -53,11 +54,11 @@ def list_outcomes(mdp: "MDP") -> tuple[Listing, ...]:
     listings = []
     for state, action, table in _blocks(mdp.table):
         shape = (len(state), table.width)
-        weight = jnp.where(used[state, action][:, None], table.probability.reshape(shape), 0)
+        is_used = used[state, action][:, None]
+        weight = jnp.where(is_used, table.probability.reshape(shape), 0)
         total = row_sum(weight)[:, None]
-        is_possible = weight > 0
         if isinstance(table, SparseTable):
-            next_state = jnp.where(is_possible, table.next_state.reshape(shape), 0)
+            next_state = jnp.where(is_used, table.next_state.reshape(shape), 0)
         else:
             next_state = lax.broadcasted_iota(np.int32, shape, 1)
         reward = mdp.reward[state, action][:, None]
@@ -67,7 +68,8 @@ def list_outcomes(mdp: "MDP") -> tuple[Listing, ...]:
         if mdp.terminal is not None:
             ends |= take(mdp.terminal, next_state)
         probability = weight / jnp.where(total > 0, total, 1)
-        listings.append(Listing(state, action, next_state, probability, jnp.where(is_possible, reward, 0), ends))
+        reward = jnp.where((weight > 0) | (is_used & jnp.isfinite(reward)), reward, 0)
+        listings.append(Listing(state, action, next_state, probability, reward, ends))
     return tuple(listings)
 
 

@@ -149,6 +149,16 @@ def _pulled(function, reward, weights):
     return value, pull(weights)[0]
 
 
+def test_the_derivative_by_a_probability_of_zero_sees_its_outcome():
+    def mean(chance):
+        probability = jnp.array([[[1 - chance, chance]], [[1, 0]]])
+        mdp = bj.MDP.sparse([[[0, 1]], [[1, 1]]], probability, [[0], [1]], 0.5, outcome_reward=[[[0, 3]], [[0, 0]]])
+        return dist.categorical(mdp, np.arange(9.0), action=[0, 0]).mean()[0]
+
+    # The outcome pays 3 and then half of 2, and state 0 is visited twice.
+    np.testing.assert_allclose(jax.grad(mean)(0.0), 8, rtol=1e-6)
+
+
 def test_quantiles_have_a_derivative_by_the_discount():
     # With two quantiles, the lower is 0 + γ·lower, and the upper 1 + γ·lower.
     def of_discount(discount):
