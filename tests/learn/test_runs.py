@@ -13,6 +13,7 @@ from learning_cases import KEYS, A, S, assert_same, model, policy
 import bellman_jax as bj
 from bellman_jax import learn
 from bellman_jax.core import schedule
+from bellman_jax.learn import execution
 
 MDP = model()
 
@@ -56,7 +57,7 @@ def test_jit_vmap_sharding_and_the_gpu_schedule_agree(monkeypatch):
     sharded = run(jax.device_put(KEYS, split), MDP, rates)
     assert len(sharded.devices()) == 4
     assert_same(sharded, expected)
-    monkeypatch.setattr("bellman_jax.learn.execution.over_batch", jax.jit(schedule.side_by_side, static_argnums=0))
+    monkeypatch.setattr(execution, "over_batch", jax.jit(schedule.side_by_side, static_argnums=0))
     assert_same(run(KEYS, MDP, rates), expected)
 
 
