@@ -38,7 +38,7 @@ def measure(row: Row, contender: Contender, members: int, seconds: float) -> lis
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
             return pool.submit(_measure_here, row, contender, members, seconds).result()
-        except Exception as error:  # One contender's crash must not cost the whole run.
+        except (Exception, SystemExit) as error:  # One contender's crash must not cost the whole run.
             return f"failed: {type(error).__name__}: {str(error).partition(chr(10))[0]}"
 
 

@@ -118,15 +118,26 @@ def _ours(module: str, is_batch: bool) -> tuple[Contender, ...]:
 
 _INDUCTION = dataclasses.replace(_QUANTECON, variants="finite:quantecon")
 _PROGRAMS = Contender("SciPy linear programs", "games:scipy_programs", "scipy", thinning=256)
-_GARNET = partial(problems.garnet, actions=8, successors=5, discount=1.0)
 _HORIZONS_AND_GAMES = (
     Row("finite-batch", partial(_DENSE, discount=1.0), 1024, {FASTEST: 5}, (*_ours("finite", True), _INDUCTION)),
-    Row("finite-garnet-batch", partial(_GARNET, states=256), 1024, {FASTEST: 5}, (*_ours("finite", True), _INDUCTION)),
-    Row("finite-large", partial(_GARNET, states=200_000), 1, {FASTEST: 2}, (*_ours("finite", False), _INDUCTION)),
+    Row(
+        "finite-garnet-batch",
+        partial(_GARNET, states=256, discount=1.0),
+        1024,
+        {FASTEST: 5},
+        (*_ours("finite", True), _INDUCTION),
+    ),
+    Row(
+        "finite-large",
+        partial(_GARNET, states=200_000, discount=1.0),
+        1,
+        {FASTEST: 2},
+        (*_ours("finite", False), _INDUCTION),
+    ),
     Row("game-batch", partial(_DENSE, states=32, actions=16), 1024, {FASTEST: 5}, (*_ours("games", True), _PROGRAMS)),
     Row(
         "game-large",
-        partial(_GARNET, states=2000, actions=16, discount=0.99),
+        partial(_GARNET, states=2000, actions=16),
         1,
         {FASTEST: 2},
         (*_ours("games", False), _PROGRAMS),
