@@ -121,7 +121,7 @@ def _describe_reward(mdp: "MDP", state: int, action: int, uncast: dict[str, np.n
         )
     row = _row(mdp, state, action)
     if np.isfinite(stored) and row.outcome_reward is not None:
-        outcome = first(~np.isfinite(row.outcome_reward) & (row.probability > 0))
+        outcome = first(~np.isfinite(np.asarray(row.outcome_reward)) & (row.probability > 0))
         return (
             f"outcome_reward is {row.outcome_reward[outcome]} for outcome {outcome[0]}; its expectation must be finite"
         )

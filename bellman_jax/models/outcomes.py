@@ -112,7 +112,8 @@ def locate(
         is_past = row(threshold, jnp.minimum(position + (stride - 1), end)) <= point
         return jnp.where(is_past, position + stride, position), None
 
-    return lax.scan(halve, position, 2 ** np.arange((width - 1).bit_length(), dtype=position.dtype)[::-1])[0]
+    strides = 2 ** np.arange((width - 1).bit_length(), dtype=position.dtype)[::-1]
+    return lax.scan(halve, position, jnp.asarray(strides))[0]
 
 
 @pytree

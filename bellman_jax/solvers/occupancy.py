@@ -79,7 +79,7 @@ def _checked(
     choice = choose(mdp, policy, action)
     check_batches(mdp, choice)
     result = function(mdp, choice)
-    if is_concrete(seen := lax.stop_gradient(result)) and (failed := np.isnan(seen)).any():
+    if is_concrete(seen := lax.stop_gradient(result)) and (failed := np.isnan(np.asarray(seen))).any():
         batch = Batch(lax.stop_gradient((mdp, choice)))
         index = first(failed)[: len(batch.shape)]
         member, its_choice = batch.member(index)
