@@ -25,6 +25,11 @@ class Choice:
     temperature: jax.Array | None = array(rank=0, default=None)
     prior: jax.Array | None = array(rank=2, default=None)
 
+    @property
+    def is_given(self) -> bool:
+        """Whether a policy is evaluated, and not sought."""
+        return self.policy is not None or self.action is not None
+
     def rule(self, member: Member) -> Rule:
         """The rule for one batch member."""
         rule: Rule = Greedy(member)

@@ -61,7 +61,7 @@ def solve_average(
 
 
 def _solve(job: Job) -> AverageOutcome:
-    is_soft = job.choice.temperature is not None and job.choice.policy is None and job.choice.action is None
+    is_soft = job.choice.temperature is not None and not job.choice.is_given
     if not is_concrete(job) or is_soft:
         return over_batch(_with_one_gain, job)
     limit = (

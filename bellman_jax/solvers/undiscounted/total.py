@@ -38,7 +38,7 @@ def _solve(request: TotalJob) -> TotalOutcome:
     analyze = functools.partial(
         on_graphs, functools.partial(classify, never=request.never), Cycles.like(sign), table, pairs, sign, misses
     )
-    cycles, is_optimal = analyze(growing), job.choice.policy is None and job.choice.action is None
+    cycles, is_optimal = analyze(growing), not job.choice.is_given
     is_soft = is_optimal and job.choice.temperature is not None
     # Traced mixed cycles are taken to lose. If one does not, the bracket fails.
     if is_concrete(cycles) and not is_soft:
