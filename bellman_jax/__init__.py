@@ -22,7 +22,7 @@ from bellman_jax.operators.backups import (
 from bellman_jax.operators.rewards import implied_reward, shape_rewards
 from bellman_jax.solvers.discounted import evaluate, solve
 from bellman_jax.solvers.failures import ConvergenceError
-from bellman_jax.solvers.finite import solve_finite
+from bellman_jax.solvers.finite.horizon import solve_finite
 from bellman_jax.solvers.games import GameSolution
 from bellman_jax.solvers.iterates import Iterates, iterates
 from bellman_jax.solvers.matrix_games import solve_matrix_game

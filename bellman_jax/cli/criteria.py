@@ -12,7 +12,7 @@ from bellman_jax.files.storage import load_labels
 from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP, exact_discount
 from bellman_jax.solvers.discounted import solve
-from bellman_jax.solvers.finite import solve_finite
+from bellman_jax.solvers.finite.horizon import solve_finite
 from bellman_jax.solvers.undiscounted.average import solve_average
 from bellman_jax.solvers.undiscounted.reach import reach_cost, reach_probability
 

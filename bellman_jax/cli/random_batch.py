@@ -10,7 +10,7 @@ import bellman_jax as bj
 from bellman_jax.cli.terminal import positive
 from bellman_jax.core.host import num_cores
 from bellman_jax.core.memory import require
-from bellman_jax.solvers.methods import METHODS
+from bellman_jax.solvers.iteration.methods import METHODS
 
 
 def add_to(commands: Any) -> None:

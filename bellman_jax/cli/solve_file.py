@@ -23,7 +23,7 @@ from bellman_jax.files.storage import load
 from bellman_jax.files.stored_solutions import store_solution
 from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP
-from bellman_jax.solvers.methods import METHODS
+from bellman_jax.solvers.iteration.methods import METHODS
 
 _PICTURES = (".png", ".svg", ".pdf")
 _DESCRIPTION = """\

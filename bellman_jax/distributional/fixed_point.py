@@ -12,8 +12,8 @@ from jax import lax
 
 from bellman_jax.core.loops import when, while_loop
 from bellman_jax.core.reductions import magnitude, unit_roundoff
-from bellman_jax.solvers.certificate import SIZE_SHARE, USELESS_SHARE
-from bellman_jax.solvers.loop import Status, default_max_iterations, first_status
+from bellman_jax.solvers.iteration.certificate import SIZE_SHARE, USELESS_SHARE
+from bellman_jax.solvers.iteration.loop import Status, default_max_iterations, first_status
 
 # The bound on rounding is for the worst case. By default the loop goes on this far below it, while that helps.
 _SHARE_OF_NOISE = 1 / 64

@@ -18,8 +18,8 @@ from bellman_jax.distributional.quantile_operator import QuantileOperator
 from bellman_jax.distributional.solutions import CategoricalSolution, QuantileSolution
 from bellman_jax.distributional.statistics import normalized
 from bellman_jax.models.member import Member
-from bellman_jax.solvers.job import Job, input_status
-from bellman_jax.solvers.loop import Status, first_status
+from bellman_jax.solvers.iteration.job import Job, input_status
+from bellman_jax.solvers.iteration.loop import Status, first_status
 
 # Clipping is real once it could move a mean by this share of the support's width.
 _REAL_CLIPPING = 1e-5

@@ -13,7 +13,7 @@ from bellman_jax.distributional.categorical_operator import CategoricalOperator
 from bellman_jax.distributional.fixed_point import Method, Sweep
 from bellman_jax.distributional.quantile_operator import QuantileOperator, Selection
 from bellman_jax.distributional.statistics import normalized
-from bellman_jax.solvers.exact import bicgstab
+from bellman_jax.solvers.linear.exact import bicgstab
 
 _BACKUPS_PER_WALK = 15
 # The slow modes are the moments of the return, so each atom adds two steps to these.

@@ -31,8 +31,8 @@ from bellman_jax.models.names import keeps_names
 from bellman_jax.operators.choice import check_batches, choose
 from bellman_jax.solvers.discounted import solve
 from bellman_jax.solvers.failures import raise_for_failure
-from bellman_jax.solvers.job import Job, Report, make_job
-from bellman_jax.solvers.loop import Status
+from bellman_jax.solvers.iteration.job import Job, Report, make_job
+from bellman_jax.solvers.iteration.loop import Status
 
 
 @keeps_names

@@ -1,1 +1,1 @@
-"""Solvers: the fixed-point loop, its certificate, and the linear algebra of its steps."""
+"""Solvers: the public calls, their solutions and failures, and the one derivative rule."""

@@ -12,15 +12,15 @@ from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.names import keeps_names
 from bellman_jax.operators.choice import choose
-from bellman_jax.solvers.equation import Equation
 from bellman_jax.solvers.failures import raise_for_failure
 from bellman_jax.solvers.games import solve_game
 from bellman_jax.solvers.implicit import solve_batch
-from bellman_jax.solvers.job import Job, begin, make_job, read_off, report, solve_member
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.iteration.job import Job, begin, make_job, read_off, report, solve_member
+from bellman_jax.solvers.iteration.loop import Iterate
 from bellman_jax.solvers.lean import takes_lean
-from bellman_jax.solvers.loop import Iterate
 from bellman_jax.solvers.solution import Solution
-from bellman_jax.solvers.stages import Folder, StagedSolve, is_brief, refuse_if_traced
+from bellman_jax.solvers.staged.stages import Folder, StagedSolve, is_brief, refuse_if_traced
 from bellman_jax.solvers.undiscounted.average import has_whole_graph
 from bellman_jax.solvers.undiscounted.total import TotalJob, solve_total
 

@@ -9,8 +9,8 @@ from bellman_jax.core.processes import to_host
 from bellman_jax.core.pytrees import Batch, is_concrete
 from bellman_jax.models.faults import FLOAT64_ADVICE, first, member_prefix
 from bellman_jax.operators.choice import describe_choice_fault
-from bellman_jax.solvers.job import Job, Report
-from bellman_jax.solvers.loop import Status
+from bellman_jax.solvers.iteration.job import Job, Report
+from bellman_jax.solvers.iteration.loop import Status
 
 UNDISCOUNTED = (
     "the discount is 1, which needs `solve` or `evaluate` on a model that was built with a concrete discount of 1 "

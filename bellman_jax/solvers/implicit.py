@@ -27,9 +27,9 @@ from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member
 from bellman_jax.operators.choice import Choice
 from bellman_jax.operators.rules import Rule, one_hot_policy
-from bellman_jax.solvers.job import Job, Outcome, solve_member_for_derivative, workspace
-from bellman_jax.solvers.linear import System, Transposed, pin
-from bellman_jax.solvers.refinement import solve_fully
+from bellman_jax.solvers.iteration.job import Job, Outcome, solve_member_for_derivative, workspace
+from bellman_jax.solvers.linear.refinement import solve_fully
+from bellman_jax.solvers.linear.system import System, Transposed, pin
 
 # A part [..., S] for the states and a part [..., S, A] for their actions.
 Pair = tuple[jax.Array, jax.Array]

@@ -15,8 +15,8 @@ from bellman_jax.models.mdp import MDP
 from bellman_jax.models.names import keeps_names
 from bellman_jax.operators.choice import choose
 from bellman_jax.solvers.failures import raise_for_failure
-from bellman_jax.solvers.job import Job, begin, make_job, read_off, report
-from bellman_jax.solvers.loop import Iterate, Status, is_running
+from bellman_jax.solvers.iteration.job import Job, begin, make_job, read_off, report
+from bellman_jax.solvers.iteration.loop import Iterate, Status, is_running
 
 
 @pytree

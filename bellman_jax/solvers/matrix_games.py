@@ -8,7 +8,7 @@ import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike, as_array, batch_axes, float_dtype
 from bellman_jax.models.game import MarkovGame
-from bellman_jax.solvers.finite import solve_finite
+from bellman_jax.solvers.finite.horizon import solve_finite
 from bellman_jax.solvers.games import GameSolution
 
 

@@ -7,7 +7,7 @@ from reference import dense_values, densify
 import bellman_jax as bj
 from bellman_jax.core import host, schedule
 from bellman_jax.operators.choice import choose
-from bellman_jax.solvers.job import make_job, solve_member
+from bellman_jax.solvers.iteration.job import make_job, solve_member
 
 
 def job_of(mdp):

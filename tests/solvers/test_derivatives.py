@@ -6,8 +6,8 @@ import scipy.sparse
 from reference import densify, random_case
 
 import bellman_jax as bj
-from bellman_jax.solvers import refinement
-from bellman_jax.solvers.linear import Approximation, System
+from bellman_jax.solvers.linear import refinement
+from bellman_jax.solvers.linear.system import Approximation, System
 
 
 def finite(array):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from bellman_jax.models.chains import SparseChain
-from bellman_jax.solvers.exact import solve_exactly
-from bellman_jax.solvers.linear import System, Transposed
+from bellman_jax.solvers.linear.exact import solve_exactly
+from bellman_jax.solvers.linear.system import System, Transposed
 
 SIZE = 301
 STATE = np.arange(SIZE)[:, None]

@@ -5,7 +5,7 @@ import scipy.sparse.linalg
 from reference import dense_values, densify
 
 import bellman_jax as bj
-from bellman_jax.solvers.methods import METHODS
+from bellman_jax.solvers.iteration.methods import METHODS
 
 rng = np.random.default_rng(0)
 P, R = rng.dirichlet(np.ones(5), (5, 3)), rng.normal(size=(5, 3))

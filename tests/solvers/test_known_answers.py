@@ -3,7 +3,7 @@ import pytest
 
 import bellman_jax as bj
 from bellman_jax import problems
-from bellman_jax.solvers.methods import METHODS
+from bellman_jax.solvers.iteration.methods import METHODS
 
 
 @pytest.mark.parametrize(

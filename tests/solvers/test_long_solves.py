@@ -13,7 +13,7 @@ import pytest
 
 import bellman_jax as bj
 from bellman_jax.core import memory
-from bellman_jax.solvers import checkpoints, progress, stages
+from bellman_jax.solvers.staged import checkpoints, progress, stages
 
 # Value iteration on a ring gains one digit in 2.3/(1-γ) sweeps. The same text runs here and in a child process.
 RING = """
@@ -60,7 +60,7 @@ def test_a_killed_solve_resumes_to_the_uninterrupted_answer(tmp_path, child, cap
     # The child saves after each stage, and pauses between them so that it cannot finish first.
     process = child(f"""
 import time
-from bellman_jax.solvers import checkpoints, stages
+from bellman_jax.solvers.staged import checkpoints, stages
 checkpoints._SHARE_OF_TIME = float("inf")
 stages._sweeps_at = lambda *_: time.sleep(0.05) or 5
 bj.solve(ring(0.9999), method="value_iteration", checkpoint={str(tmp_path)!r})
@@ -83,7 +83,7 @@ def test_ctrl_c_stops_a_solve_that_would_take_hours(child):
     process = child(
         """
 import signal, sys
-from bellman_jax.solvers import progress
+from bellman_jax.solvers.staged import progress
 signal.signal(signal.SIGINT, signal.default_int_handler)
 progress._SECONDS_UNTIL_SHOWN, sys.stderr.isatty = 0, lambda: True
 bj.solve(ring(1 - 1e-8), method="value_iteration")

@@ -18,13 +18,13 @@ from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member
 from bellman_jax.models.names import keeps_names
 from bellman_jax.operators.choice import Choice, choose
-from bellman_jax.solvers.equation import Equation
 from bellman_jax.solvers.failures import ConvergenceError, raise_for_failure
 from bellman_jax.solvers.implicit import Point, tangents_at
-from bellman_jax.solvers.job import Job, first_values, input_status, make_job
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.iteration.job import Job, first_values, input_status, make_job
+from bellman_jax.solvers.iteration.loop import Iterate, Loop, Status, undiscounted_iterations
 from bellman_jax.solvers.lean import takes_lean
-from bellman_jax.solvers.loop import Iterate, Loop, Status, undiscounted_iterations
-from bellman_jax.solvers.stages import Folder, StagedSolve, refuse_if_traced
+from bellman_jax.solvers.staged.stages import Folder, StagedSolve, refuse_if_traced
 from bellman_jax.solvers.undiscounted.average_solution import AverageOutcome, AverageSolution, read_off_average
 from bellman_jax.solvers.undiscounted.cycles import Components, end_components
 from bellman_jax.solvers.undiscounted.gains import GainCertifier, GainEquation, SetJob, gain_loop

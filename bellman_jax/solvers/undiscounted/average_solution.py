@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.models.names import Named, Names
 from bellman_jax.operators.rules import Rule, one_hot_policy
-from bellman_jax.solvers.job import Job
-from bellman_jax.solvers.loop import Iterate, Status
+from bellman_jax.solvers.iteration.job import Job
+from bellman_jax.solvers.iteration.loop import Iterate, Status
 from bellman_jax.solvers.solution import kept
 from bellman_jax.solvers.summary import summary
 

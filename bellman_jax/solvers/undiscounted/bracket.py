@@ -18,9 +18,9 @@ from bellman_jax.core.reductions import largest, row_max, take, take_action, uni
 from bellman_jax.models.chains import Chain
 from bellman_jax.models.member import Member
 from bellman_jax.operators.rules import Greedy, Rule, best_action
-from bellman_jax.solvers.certificate import SIZE_SHARE, USELESS_SHARE, Certificate, Certifier
-from bellman_jax.solvers.equation import Equation
-from bellman_jax.solvers.loop import Iterate, Loop, Status, first_status, undiscounted_iterations
+from bellman_jax.solvers.iteration.certificate import SIZE_SHARE, USELESS_SHARE, Certificate, Certifier
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.iteration.loop import Iterate, Loop, Status, first_status, undiscounted_iterations
 
 _FEW_ITERATIONS = 50
 # The bonus shows no progress until sweeps have crossed a whole episode. So they get a long first try.

@@ -13,11 +13,11 @@ from bellman_jax.core.pytrees import array, pytree
 from bellman_jax.core.reductions import magnitude, take
 from bellman_jax.models.member import Member
 from bellman_jax.operators.rules import Rule, best_action
-from bellman_jax.solvers.certificate import RADIUS_SHARE, SIZE_SHARE, Certificate, Certifier
-from bellman_jax.solvers.equation import Equation
-from bellman_jax.solvers.job import Job, workspace
-from bellman_jax.solvers.linear import least_complement
-from bellman_jax.solvers.loop import Iterate, Loop, Status, undiscounted_iterations
+from bellman_jax.solvers.iteration.certificate import RADIUS_SHARE, SIZE_SHARE, Certificate, Certifier
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.iteration.job import Job, workspace
+from bellman_jax.solvers.iteration.loop import Iterate, Loop, Status, undiscounted_iterations
+from bellman_jax.solvers.linear.system import least_complement
 from bellman_jax.solvers.undiscounted.cycles import Components
 
 

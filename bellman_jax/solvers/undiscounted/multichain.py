@@ -5,8 +5,8 @@ import numpy as np
 
 from bellman_jax.core.reductions import magnitude, unit_roundoff
 from bellman_jax.models.member import Member
-from bellman_jax.solvers.certificate import SIZE_SHARE, USELESS_SHARE
-from bellman_jax.solvers.loop import Status, first_status
+from bellman_jax.solvers.iteration.certificate import SIZE_SHARE, USELESS_SHARE
+from bellman_jax.solvers.iteration.loop import Status, first_status
 from bellman_jax.solvers.undiscounted.average_solution import AverageOutcome, read_off_average
 from bellman_jax.solvers.undiscounted.bracket import Collapsed, bracket
 from bellman_jax.solvers.undiscounted.gains import GainCertifier, GainEquation, SetJob, gains_of_sets, settle

@@ -15,7 +15,7 @@ from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
 from bellman_jax.models.names import keeps_names
 from bellman_jax.operators.choice import choose
-from bellman_jax.solvers.job import make_job
+from bellman_jax.solvers.iteration.job import make_job
 from bellman_jax.solvers.solution import Solution
 from bellman_jax.solvers.undiscounted.total import solve_total
 from bellman_jax.solvers.undiscounted.total_member import TotalJob

@@ -17,7 +17,7 @@ from bellman_jax.operators.backups import q_values
 from bellman_jax.operators.choice import Choice
 from bellman_jax.solvers.failures import raise_for_failure
 from bellman_jax.solvers.implicit import Point, tangents_at
-from bellman_jax.solvers.job import Job
+from bellman_jax.solvers.iteration.job import Job
 from bellman_jax.solvers.solution import Solution
 from bellman_jax.solvers.undiscounted.cycles import Cycles, classify, heading_for_exits
 from bellman_jax.solvers.undiscounted.gains import SetJob, gains_of_sets

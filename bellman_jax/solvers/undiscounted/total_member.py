@@ -11,10 +11,10 @@ from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.core.reductions import row_max
 from bellman_jax.models.member import Member
 from bellman_jax.operators.rules import Greedy, Rule
-from bellman_jax.solvers.certificate import q_rounding
-from bellman_jax.solvers.equation import Equation
-from bellman_jax.solvers.job import Job, first_values, input_status, workspace
-from bellman_jax.solvers.loop import Status, first_status
+from bellman_jax.solvers.iteration.certificate import q_rounding
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.iteration.job import Job, first_values, input_status, workspace
+from bellman_jax.solvers.iteration.loop import Status, first_status
 from bellman_jax.solvers.solution import Solution
 from bellman_jax.solvers.undiscounted.bracket import Collapsed, bracket, exit_actions
 from bellman_jax.solvers.undiscounted.cycles import Cycles

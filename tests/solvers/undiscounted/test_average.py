@@ -11,7 +11,7 @@ from reference import ALMOST_ONE, STRUCTURES, exact, random_case, tables, values
 
 import bellman_jax as bj
 from bellman_jax import problems
-from bellman_jax.solvers.methods import METHODS
+from bellman_jax.solvers.iteration.methods import METHODS
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 import bellman_jax as bj
 from bellman_jax import problems
-from bellman_jax.solvers.methods import METHODS
+from bellman_jax.solvers.iteration.methods import METHODS
 
 INF = np.inf
 

@@ -19,9 +19,15 @@ from bellman_jax.models.chains import Chain
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
 from bellman_jax.operators.rules import Greedy
-from bellman_jax.solvers.certificate import GAIN_ROUNDINGS, SIZE_SHARE, USELESS_SHARE, q_rounding, sweep_rounding
-from bellman_jax.solvers.loop import Status, first_status
-from bellman_jax.solvers.timeline import Timeline
+from bellman_jax.solvers.finite.timeline import Timeline
+from bellman_jax.solvers.iteration.certificate import (
+    GAIN_ROUNDINGS,
+    SIZE_SHARE,
+    USELESS_SHARE,
+    q_rounding,
+    sweep_rounding,
+)
+from bellman_jax.solvers.iteration.loop import Status, first_status
 
 # Values that move by no more than this many of their own roundings have settled.
 _SETTLED_ROUNDINGS = 8

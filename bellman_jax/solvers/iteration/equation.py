@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from bellman_jax.core.reductions import largest, row_max
 from bellman_jax.operators.rules import Rule
 from bellman_jax.operators.search import Search
-from bellman_jax.solvers.linear import System, least_complement
+from bellman_jax.solvers.linear.system import System, least_complement
 
 # Counting lesser chances of staying only makes the first iterate ragged.
 _STICKY = 0.9

@@ -15,11 +15,11 @@ from bellman_jax.models.shared import SharedTable
 from bellman_jax.models.tables import DenseTable
 from bellman_jax.operators.choice import Choice, as_field, check_batches
 from bellman_jax.operators.rules import Rule
-from bellman_jax.solvers.certificate import Certifier
-from bellman_jax.solvers.equation import Equation
-from bellman_jax.solvers.exact import DENSE_LU_STATES
-from bellman_jax.solvers.loop import Iterate, Loop, Status, first_status
-from bellman_jax.solvers.methods import METHODS
+from bellman_jax.solvers.iteration.certificate import Certifier
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.iteration.loop import Iterate, Loop, Status, first_status
+from bellman_jax.solvers.iteration.methods import METHODS
+from bellman_jax.solvers.linear.exact import DENSE_LU_STATES
 from bellman_jax.solvers.solution import Solution
 
 _SHARING_LANES = 32

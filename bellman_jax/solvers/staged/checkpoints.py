@@ -16,8 +16,8 @@ import jax
 import numpy as np
 
 from bellman_jax.core.processes import failing_together, from_first_process, spans_processes, to_host
-from bellman_jax.solvers.fingerprint import digest, probe, probes_agree
-from bellman_jax.solvers.job import Job
+from bellman_jax.solvers.iteration.job import Job
+from bellman_jax.solvers.staged.fingerprint import digest, probe, probes_agree
 
 Tree = TypeVar("Tree")
 

@@ -21,12 +21,12 @@ from bellman_jax.core.split import has_split_states
 from bellman_jax.models.functions.table import FunctionTable
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.tables import RaggedTable
-from bellman_jax.solvers.checkpoints import Checkpoints
-from bellman_jax.solvers.equation import Equation
-from bellman_jax.solvers.job import Job
-from bellman_jax.solvers.loop import Iterate, Loop, Status, is_running
-from bellman_jax.solvers.methods import EXACT_METHODS
-from bellman_jax.solvers.progress import Bar
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.iteration.job import Job
+from bellman_jax.solvers.iteration.loop import Iterate, Loop, Status, is_running
+from bellman_jax.solvers.iteration.methods import EXACT_METHODS
+from bellman_jax.solvers.staged.checkpoints import Checkpoints
+from bellman_jax.solvers.staged.progress import Bar
 
 Result = TypeVar("Result")
 Folder = str | os.PathLike[str] | None

@@ -17,7 +17,7 @@ from bellman_jax.core.schedule import over_batch
 from bellman_jax.models.functions.dynamics import Block
 from bellman_jax.models.functions.table import FunctionTable
 from bellman_jax.models.member import Member
-from bellman_jax.solvers.job import Job
+from bellman_jax.solvers.iteration.job import Job
 
 # Another machine may round a probe differently.
 _PROBE_ROUNDINGS = 64

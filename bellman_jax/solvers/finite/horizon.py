@@ -23,12 +23,12 @@ from bellman_jax.models.names import keeps_names
 from bellman_jax.operators.choice import Choice, as_field, check_batches, choose, describe_choice_fault
 from bellman_jax.operators.search import refuse_mixing
 from bellman_jax.solvers.failures import raise_for_failure
+from bellman_jax.solvers.finite.induction import Induction, Stages, differentiable_stages, induce
+from bellman_jax.solvers.finite.lean import solve_lean
+from bellman_jax.solvers.finite.timeline import Timeline
 from bellman_jax.solvers.games import solve_game
-from bellman_jax.solvers.induction import Induction, Stages, differentiable_stages, induce
-from bellman_jax.solvers.job import as_tol
-from bellman_jax.solvers.lean_finite import solve_lean
+from bellman_jax.solvers.iteration.job import as_tol
 from bellman_jax.solvers.solution import FiniteSolution, Solution
-from bellman_jax.solvers.timeline import Timeline
 
 KEEPS = ("all", "values", "first")
 

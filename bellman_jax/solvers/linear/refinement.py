@@ -9,9 +9,9 @@ import numpy as np
 
 from bellman_jax.core.loops import while_loop
 from bellman_jax.core.reductions import magnitude, unit_roundoff
-from bellman_jax.solvers.certificate import SIZE_SHARE
-from bellman_jax.solvers.exact import can_factorize, exact_cost, solve_exactly
-from bellman_jax.solvers.linear import System, sweep
+from bellman_jax.solvers.iteration.certificate import SIZE_SHARE
+from bellman_jax.solvers.linear.exact import can_factorize, exact_cost, solve_exactly
+from bellman_jax.solvers.linear.system import System, sweep
 
 _SWEEPS_PER_ROUND = 24
 _TARGET_ROUNDINGS = 8

@@ -15,8 +15,8 @@ from jax import lax
 from bellman_jax.core.reductions import largest, magnitude
 from bellman_jax.operators.minimax import Alternating, Moves
 from bellman_jax.operators.search import Found
-from bellman_jax.solvers.certificate import Certificate
-from bellman_jax.solvers.equation import Equation
+from bellman_jax.solvers.iteration.certificate import Certificate
+from bellman_jax.solvers.iteration.equation import Equation
 
 _FREE_STEPS = 6
 _TIGHTENING = 0.7

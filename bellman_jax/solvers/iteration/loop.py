@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.loops import when, while_loop
-from bellman_jax.solvers.certificate import Certificate, Certifier
-from bellman_jax.solvers.equation import Equation
-from bellman_jax.solvers.methods import EXACT_METHODS, Memory, correct, finish_exactly
-from bellman_jax.solvers.safeguard import Guard, first_guard
+from bellman_jax.solvers.iteration.certificate import Certificate, Certifier
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.iteration.methods import EXACT_METHODS, Memory, correct, finish_exactly
+from bellman_jax.solvers.iteration.safeguard import Guard, first_guard
 
 # Roughly what an exact solve costs, in full sweeps.
 _EXACT_SOLVE_SWEEPS = 128

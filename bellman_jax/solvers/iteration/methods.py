@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.reductions import half_span, magnitude
-from bellman_jax.solvers.certificate import Certificate
-from bellman_jax.solvers.equation import Equation
-from bellman_jax.solvers.exact import exact_cost, solve_exactly
-from bellman_jax.solvers.linear import sweep
+from bellman_jax.solvers.iteration.certificate import Certificate
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.linear.exact import exact_cost, solve_exactly
+from bellman_jax.solvers.linear.system import sweep
 
 METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
 EXACT_METHODS = ("auto", "policy_iteration")

@@ -13,7 +13,7 @@ import numpy as np
 
 from bellman_jax.core.reductions import largest, magnitude, unit_roundoff
 from bellman_jax.models.member import Member
-from bellman_jax.solvers.equation import Equation
+from bellman_jax.solvers.iteration.equation import Equation
 
 # The default tolerance asks for these shares of the values' size and of their radius.
 SIZE_SHARE = 1e-9

@@ -14,8 +14,8 @@ from bellman_jax.core.loops import when, while_loop
 from bellman_jax.core.reductions import largest, matmul, scattered_bits, take, unit_roundoff
 from bellman_jax.core.split import has_split_states
 from bellman_jax.models.chains import Chain, DenseChain, SparseChain, sampled_reach
-from bellman_jax.solvers.factorization import BAND, solve_on_host, solve_transposed_on_host
-from bellman_jax.solvers.linear import Approximation, System, Transposed, least_complement
+from bellman_jax.solvers.linear.factorization import BAND, solve_on_host, solve_transposed_on_host
+from bellman_jax.solvers.linear.system import Approximation, System, Transposed, least_complement
 
 # Up to here elimination keeps up with LAPACK, and a solver without library calls compiles to one function.
 _ELIMINATION_STATES = 64

@@ -17,9 +17,9 @@ from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member
 from bellman_jax.operators.choice import Choice, as_field
 from bellman_jax.operators.search import best_actions
-from bellman_jax.solvers.certificate import GAIN_ROUNDINGS, sweep_rounding
-from bellman_jax.solvers.equation import Equation
-from bellman_jax.solvers.job import as_tol
+from bellman_jax.solvers.iteration.certificate import GAIN_ROUNDINGS, sweep_rounding
+from bellman_jax.solvers.iteration.equation import Equation
+from bellman_jax.solvers.iteration.job import as_tol
 
 
 @pytree

@@ -1,0 +1,1 @@
+"""Finite horizons, by backward induction."""

@@ -1,0 +1,1 @@
+"""The fixed-point iteration of one member: its equation, certificate, methods and loop."""

@@ -1,0 +1,1 @@
+"""Long solves in stages, with progress and checkpoints."""
