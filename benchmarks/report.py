@@ -32,7 +32,8 @@ def machine() -> dict[str, str]:
     return described | {name: installed[name] for name in names if name in installed}
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """Three digits and a unit."""
     unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
     return f"{float(f'{seconds / size:.3g}'):g} {unit}"
 
@@ -51,13 +52,13 @@ def tables(results: list[Result]) -> str:
         for comparison in result.comparisons:
             wall, speedup = result.entries[0].wall, comparison.speedup
             target = f"{comparison.target:g}×, {'met' if speedup >= comparison.target else 'missed'}"
-            peer = f"{comparison.peer}, {_duration(wall * speedup)}"
-            summary.append((result.row, _duration(wall), peer, f"{speedup:.1f}×", target))
+            peer = f"{comparison.peer}, {duration(wall * speedup)}"
+            summary.append((result.row, duration(wall), peer, f"{speedup:.1f}×", target))
         for entry in result.entries:
             if entry.wall is None:
                 details.append((result.row, entry.contender, entry.problem))
                 continue
-            times = map(_duration, (entry.wall, entry.cpu, entry.first_call))
+            times = map(duration, (entry.wall, entry.cpu, entry.first_call))
             difference = f"{entry.difference:.0e}" + (f", {entry.problem}" if entry.problem else "")
             members = f"{entry.members} of {result.count}"
             details.append(
@@ -96,7 +97,7 @@ def plot(results: list[Result], path: Path) -> None:
             left=left,
             color=colors,
         )
-        labels = [entry.problem.partition(":")[0] if entry.problem else _duration(entry.wall) for entry in entries]
+        labels = [entry.problem.partition(":")[0] if entry.problem else duration(entry.wall) for entry in entries]
         axes.bar_label(bars, labels, padding=3, fontsize=8)
         axes.set(xscale="log", xlim=(left, 4 * max(walls)))
         axes.set_title(result.row, loc="left", fontweight="bold", fontsize=10)

@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import functools
 import signal
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,8 +12,9 @@ import numpy as np
 
 import bellman_jax as bj
 from benchmarks import problems
-from benchmarks.contenders import ACCURACY, Run, loops
+from benchmarks.contenders import ACCURACY, loops
 from benchmarks.problems import Problem
+from benchmarks.stopwatch import best_seconds
 
 _PEER_MEMBERS = 8
 _MOST_SWEEPS = 3000
@@ -77,16 +77,6 @@ CELLS = (
 )
 
 
-def _seconds(run: Run, repeat_for: float) -> float:
-    """The best time of `run`, which has been called before."""
-    best, deadline = np.inf, time.perf_counter() + repeat_for
-    while best == np.inf or time.perf_counter() < deadline:
-        began = time.perf_counter()
-        jax.block_until_ready(run())
-        best = min(best, time.perf_counter() - began)
-    return best
-
-
 def _ours(cell: Cell, problem: Problem, ways: list[str], repeat_for: float) -> Iterator[tuple[str, float, Any]]:
     """The time and solution of each way that converges."""
     members = 0 if cell.count == 1 else slice(None)
@@ -100,7 +90,7 @@ def _ours(cell: Cell, problem: Problem, ways: list[str], repeat_for: float) -> I
         if way in ("auto", "vmap"):
             solve = bj.solve if way == "auto" else jax.jit(jax.vmap(bj.solve, (mdp.in_axes,)) if members else bj.solve)
         if (solution := solve(mdp)).converged.all():
-            yield way, _seconds(functools.partial(solve, mdp), repeat_for), solution
+            yield way, best_seconds(functools.partial(solve, mdp), repeat_for), solution
 
 
 def _peer(cell: Cell, problem: Problem, ours: bj.Solution, repeat_for: float, patience: float) -> float:
@@ -124,7 +114,7 @@ def _peer(cell: Cell, problem: Problem, ours: bj.Solution, repeat_for: float, pa
                 continue
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
-            best = min(best, _seconds(run, repeat_for / 4)) if agrees else best
+            best = min(best, best_seconds(run, repeat_for / 4)) if agrees else best
         return best / len(members)
 
     signal.signal(signal.SIGALRM, give_up)
