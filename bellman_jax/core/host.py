@@ -1,10 +1,11 @@
 """The host's cores, and host memory that JAX can use without another copy."""
 
+import functools
 import itertools
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -36,11 +37,21 @@ def on_all_cores(task: Callable[[int], object], count: int) -> None:
             abandoned = True
             raise
 
-    with ThreadPoolExecutor(num_cores()) as pool:
-        helpers = [pool.submit(work) for _ in range(min(num_cores(), count) - 1)]
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(num_cores(), count) - 1)]
+    try:
         work()
-        for helper in helpers:
-            helper.result()
+    finally:
+        # One that has not begun may be queued behind another caller's work.
+        begun = [helper for helper in helpers if not helper.cancel()]
+        wait(begun)
+    for helper in begun:
+        helper.result()
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads that outlast a call. A forked process needs its own."""
+    return ThreadPoolExecutor(os.cpu_count(), "bellman_jax")
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -20,6 +20,7 @@ from bellman_jax.core.host import aligned_empty, num_cores, on_all_cores
 from bellman_jax.core.loops import when
 from bellman_jax.core.memory import require
 from bellman_jax.core.processes import failing_together, spans_processes
+from bellman_jax.core.programs import Program
 from bellman_jax.core.pytrees import Batch, Shape, is_concrete
 from bellman_jax.core.split import MEMBERS, mesh_along
 
@@ -28,7 +29,8 @@ Result = TypeVar("Result")
 
 # Below this many entries in all, starting threads costs more than they save.
 _ENTRIES_WORTH_THREADS = 1 << 17
-_TASKS_PER_CORE = 16
+# More tasks would even out hard members better, but each costs a tenth of a millisecond in Python.
+_TASKS_PER_CORE = 4
 _ENTRIES_PER_TASK = 1 << 22
 _SIDE_BY_SIDE_BYTES = 1 << 33
 # From this many entries on, asking how much memory a job needs and has costs next to nothing.
@@ -50,22 +52,15 @@ def over_batch(function: Callable[[Job], Result], job: Job) -> Result:
         return _on_threads(function, job)
     program, arguments = (_compiled, (function, job)) if split is None else (_on_devices, (function, split, job))
     if entries >= _ENTRIES_WORTH_WEIGHING:
-        _require_room(program.lower(*arguments).compile(), batch)
+        _require_room(Program(program, *arguments), batch)
     return program(*arguments)
 
 
-@functools.lru_cache(maxsize=16)
-def _program_bytes(executable: Any) -> int:
-    """A program's results and workspace. Asking takes as long as a small solve."""
-    memory = executable.get_compiled_memory_stats()
-    return memory.output_size_in_bytes + memory.temp_size_in_bytes
-
-
-def _require_room(program: jax.stages.Compiled, batch: Batch, copies: int = 1, results: int = 0) -> None:
+def _require_room(program: Program, batch: Batch, copies: int = 1, results: int = 0) -> None:
     """Refuses a job unless each device has room for its program's results and workspace, and for more `results`."""
     places = (leaf.sharding.addressable_devices for leaf in batch.leaves if isinstance(leaf, jax.Array))
     devices = max(places, key=len, default=jax.local_devices()[:1])
-    needed = copies * _program_bytes(program.runtime_executable()) + results
+    needed = copies * program.bytes + results
     with failing_together(spans_processes(batch.leaves)):
         for device in devices:
             require(needed * (len(devices) if device.platform == "cpu" else 1), "this job", _WAY_OUT, device)
@@ -197,13 +192,12 @@ def _on_threads(function: Callable[[Job], Result], job: Job) -> Result:
     batch = Batch(job)
     count = math.prod(batch.shape)
     entries = _entries(job, batch)
-    per_core = max(min(_TASKS_PER_CORE, entries // _ENTRIES_WORTH_THREADS), entries // _ENTRIES_PER_TASK // num_cores())
+    share = entries // num_cores()
+    per_core = max(1, min(_TASKS_PER_CORE, share // _ENTRIES_WORTH_THREADS), share // _ENTRIES_PER_TASK)
     lanes = getattr(job, "lanes", 1)
     size = min(-(-count // (per_core * num_cores() * lanes)) * lanes, -(-count // num_cores()))
-    # Compiled here, because JAX's settings are per thread.
-    program = _task.lower(_traced_once(function), job, np.int32(0), size).compile()
-    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-    shapes, structure = jax.tree.flatten(program.out_info)
+    program = Program(_task, _traced_once(function), job, np.int32(0), size)
+    shapes, structure = jax.tree.flatten(program.shapes)
     if entries >= _ENTRIES_WORTH_WEIGHING:
         of_task = sum(leaf.size * leaf.dtype.itemsize for leaf in shapes)
         _require_room(program, batch, num_cores(), of_task * count // size)
@@ -211,9 +205,7 @@ def _on_threads(function: Callable[[Job], Result], job: Job) -> Result:
 
     def run(task: int) -> None:
         first = min(task * size, count - size)  # The last range overlaps, to keep its size.
-        with jax.enable_x64(x64):
-            parts = jax.tree.leaves(program(job, np.int32(first)))
-        for output, part in zip(outputs, parts, strict=True):
+        for output, part in zip(outputs, jax.tree.leaves(program(job, np.int32(first))), strict=True):
             output[first : first + size] = part
 
     on_all_cores(run, -(-count // size))
