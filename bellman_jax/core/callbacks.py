@@ -1,33 +1,35 @@
 """A call from a compiled program to NumPy code that keeps float64.
 
 `with jax.enable_x64()` holds for one thread. A callback may run on another, where JAX would cast its arguments
-and its result to float32. So they travel as pairs of 32-bit words.
+and its result to float32. So they travel as 32-bit words, and in one array, since each costs JAX 30 µs.
 """
 
+import math
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 
 def call_on_host(function: Callable[..., np.ndarray], like: jax.Array, *arguments: jax.Array) -> jax.Array:
-    """`function(*arguments)`, an array with the shape and float type of `like`. Under `vmap` members take turns."""
-    if like.dtype != np.float64:
-        result = jax.ShapeDtypeStruct(like.shape, like.dtype)
-        return jax.pure_callback(function, result, *arguments, vmap_method="sequential")
-    is_wide = [argument.dtype == np.float64 for argument in arguments]
+    """`function(*arguments)`, an array with the shape and float type of `like`. Under `vmap` members take turns.
 
-    def by_words(*given: jax.Array) -> np.ndarray:
-        floats = (
-            np.ascontiguousarray(part).view(np.float64)[..., 0] if wide else part
-            for part, wide in zip(given, is_wide, strict=True)
-        )
-        return np.ascontiguousarray(function(*floats))[..., None].view(np.uint32)
+    A flag arrives as 0 or 1.
+    """
+    arrays = [argument.astype(np.int32) if argument.dtype == bool else argument for argument in arguments]
+    widest_first = sorted(range(len(arrays)), key=lambda place: -arrays[place].dtype.itemsize)  # Keeps them aligned.
+    layout = [(place, arrays[place].shape, arrays[place].dtype) for place in widest_first]
 
-    words = (
-        lax.bitcast_convert_type(part, np.uint32) if wide else part
-        for part, wide in zip(arguments, is_wide, strict=True)
-    )
-    result = jax.ShapeDtypeStruct((*like.shape, 2), np.uint32)
-    return lax.bitcast_convert_type(jax.pure_callback(by_words, result, *words, vmap_method="sequential"), np.float64)
+    def by_words(words: jax.Array) -> np.ndarray:
+        memory, start, given = np.ascontiguousarray(words), 0, {}
+        for place, shape, dtype in layout:
+            given[place] = np.ndarray(shape, dtype, memory, start)
+            start += math.prod(shape) * dtype.itemsize
+        return np.ascontiguousarray(function(*map(given.get, range(len(given)))))[..., None].view(np.uint32)
+
+    words = jnp.concatenate([lax.bitcast_convert_type(arrays[place], np.uint32).ravel() for place in widest_first])
+    shape = jax.ShapeDtypeStruct((*like.shape, like.dtype.itemsize // 4), np.uint32)
+    result = jax.pure_callback(by_words, shape, words, vmap_method="sequential")
+    return lax.bitcast_convert_type(result, like.dtype).reshape(like.shape)

@@ -49,13 +49,22 @@ def to_device(array: AnyArray, dtype: Any, shape: Shape | None = None) -> jax.Ar
         if array.dtype != dtype or array.weak_type:
             array = array.astype(dtype)
         return array if array.shape == shape else jnp.broadcast_to(array, shape)
+    return jax.device_put(_cast(np.asarray(array) if array.shape == shape else np.broadcast_to(array, shape), dtype))
+
+
+def as_argument(array: AnyArray, dtype: Any) -> Any:
+    """As `to_device`, for one call of a compiled program. That takes a NumPy scalar in a tenth of the time."""
+    return to_device(array, dtype) if array.ndim or isinstance(array, jax.Array) else _cast(np.asarray(array), dtype)
+
+
+def _cast(array: np.ndarray, dtype: Any) -> np.ndarray:
     try:
         with np.errstate(over="raise"):
-            return jax.device_put(aligned_copy(np.broadcast_to(array, shape), dtype))
+            return aligned_copy(array, dtype) if array.ndim else array.astype(dtype)
     except FloatingPointError:
         # An infinity would pass for a forbidden action. NaN is refused wherever it matters.
         too_large = np.isfinite(array) & (np.abs(array) > np.finfo(dtype).max)
-        return to_device(np.where(too_large, np.nan, array), dtype, shape)
+        return _cast(np.where(too_large, np.nan, array), dtype)
 
 
 def as_indices(array: AnyArray, count: int) -> AnyArray:

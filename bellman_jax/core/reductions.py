@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,13 @@ _PIECES_PER_FOLD = 8
 
 def largest(*arrays: jax.Array) -> tuple[jax.Array, ...]:
     """The maximum of each of several equally shaped arrays, in one pass. NaN spreads."""
-    lowest = tuple(np.array(-np.inf, array.dtype) for array in arrays)
-    return tuple(lax.reduce(arrays, lowest, lambda a, b: tuple(map(lax.max, a, b)), range(arrays[0].ndim)))
+    return _maxima(arrays, range(arrays[0].ndim))
+
+
+def _maxima(arrays: tuple[jax.Array, ...], axes: Sequence[int]) -> tuple[jax.Array, ...]:
+    kinds = (array.dtype for array in arrays)
+    lowest = tuple(np.array(np.iinfo(dtype).min if dtype.kind == "i" else -np.inf, dtype) for dtype in kinds)
+    return tuple(lax.reduce(arrays, lowest, lambda a, b: tuple(map(lax.max, a, b)), axes))
 
 
 def half_span(array: jax.Array) -> jax.Array:
@@ -45,7 +51,11 @@ def add_pairwise(terms: list[jax.Array]) -> jax.Array:
 
 def row_max(array: jax.Array) -> jax.Array:
     """The maximum over the last axis."""
-    return array.max(-1) if array.shape[-1] > SHORT_AXIS else functools.reduce(lax.max, columns(array))
+    if array.shape[-1] <= SHORT_AXIS:
+        return functools.reduce(lax.max, columns(array))
+    # A reduction of two arrays is no library call, so it fuses with whatever makes them.
+    half = -(-array.shape[-1] // 2)
+    return lax.max(*_maxima((array[..., :half], array[..., -half:]), [array.ndim - 1]))
 
 
 def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -69,12 +79,17 @@ def row_sum(array: jax.Array) -> jax.Array:
     """The sum over the last axis. `sum_roundings` bounds its error."""
     if _is_summed_by_matmul(array.shape[-1], array.dtype):
         return matmul(array, jnp.ones(array.shape[-1], array.dtype))
-    while (width := array.shape[-1]) > SHORT_AXIS:
-        narrow = _folded_width(width)
-        pieces = [array[..., start : start + narrow] for start in range(0, width, narrow)]
-        pieces[-1] = jnp.pad(pieces[-1], [(0, 0)] * (array.ndim - 1) + [(0, -width % narrow)])
-        array = lax.optimization_barrier(add_pairwise(pieces))
-    return add_pairwise(columns(array))
+    return row_sum_of(lambda piece: piece, array)
+
+
+def row_sum_of(term: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """`row_sum(term(*arrays))`, for a `term` that works entry by entry. Long rows of terms are never stored whole."""
+    if (width := arrays[0].shape[-1]) <= SHORT_AXIS:
+        return add_pairwise(columns(term(*arrays)))
+    narrow = _folded_width(width)
+    pieces = [term(*(array[..., start : start + narrow] for array in arrays)) for start in range(0, width, narrow)]
+    pieces[-1] = jnp.pad(pieces[-1], [(0, 0)] * (pieces[-1].ndim - 1) + [(0, -width % narrow)])
+    return row_sum(lax.optimization_barrier(add_pairwise(pieces)))
 
 
 def row_dot(rows: jax.Array, vector: jax.Array) -> jax.Array:
@@ -106,12 +121,6 @@ def take_action(array: jax.Array, action: jax.Array) -> jax.Array:
     num_states, num_actions = array.shape[:2]
     pair = jnp.arange(num_states, dtype=action.dtype) * num_actions + action
     return take(array.reshape(num_states * num_actions, *array.shape[2:]), pair)
-
-
-def scattered_bits(count: int) -> jax.Array:
-    """32 bits for each index, hashed so that they follow no model's pattern."""
-    index = jnp.arange(1, count + 1, dtype=np.uint32) * np.uint32(0x9E3779B1)
-    return (index ^ (index >> 15)) * np.uint32(0x85EBCA6B)
 
 
 def unit_roundoff(dtype: np.dtype) -> float:

@@ -32,6 +32,7 @@ _ENTRIES_WORTH_THREADS = 1 << 17
 # More tasks would even out hard members better, but each costs a tenth of a millisecond in Python.
 _TASKS_PER_CORE = 4
 _ENTRIES_PER_TASK = 1 << 22
+_BYTES_WORTH_A_CALL = 1 << 22
 _SIDE_BY_SIDE_BYTES = 1 << 33
 # From this many entries on, asking how much memory a job needs and has costs next to nothing.
 _ENTRIES_WORTH_WEIGHING = 1 << 25
@@ -175,8 +176,11 @@ def _entries(job: Any, batch: Batch) -> int:
 def _suits_threads(batch: Batch) -> bool:
     if math.prod(batch.shape) < 2:
         return False
-    devices = {device for leaf in batch.leaves if isinstance(leaf, jax.Array) for device in leaf.devices()}
-    return len(devices) == 1 and devices.pop().platform == "cpu" and can_run_now()
+    return len(devices := _devices(batch)) == 1 and devices.pop().platform == "cpu" and can_run_now()
+
+
+def _devices(batch: Batch) -> set[Any]:
+    return {device for leaf in batch.leaves if isinstance(leaf, jax.Array) for device in leaf.devices()}
 
 
 def can_run_now() -> bool:
@@ -190,13 +194,8 @@ _task = jax.jit(_members, static_argnums=(0, 3))
 def _on_threads(function: Callable[[Job], Result], job: Job) -> Result:
     """XLA runs a loop on one core, so each core runs its own, on ranges of the same arrays."""
     batch = Batch(job)
-    count = math.prod(batch.shape)
-    entries = _entries(job, batch)
-    share = entries // num_cores()
-    per_core = max(1, min(_TASKS_PER_CORE, share // _ENTRIES_WORTH_THREADS), share // _ENTRIES_PER_TASK)
-    lanes = getattr(job, "lanes", 1)
-    size = min(-(-count // (per_core * num_cores() * lanes)) * lanes, -(-count // num_cores()))
-    program = Program(_task, _traced_once(function), job, np.int32(0), size)
+    count, entries = math.prod(batch.shape), _entries(job, batch)
+    size, program, arguments = (_as_views if _suits_views(job, batch) else _as_ranges)(function, job, batch)
     shapes, structure = jax.tree.flatten(program.shapes)
     if entries >= _ENTRIES_WORTH_WEIGHING:
         of_task = sum(leaf.size * leaf.dtype.itemsize for leaf in shapes)
@@ -205,12 +204,47 @@ def _on_threads(function: Callable[[Job], Result], job: Job) -> Result:
 
     def run(task: int) -> None:
         first = min(task * size, count - size)  # The last range overlaps, to keep its size.
-        for output, part in zip(outputs, jax.tree.leaves(program(job, np.int32(first))), strict=True):
+        for output, part in zip(outputs, jax.tree.leaves(program(*arguments(first))), strict=True):
             output[first : first + size] = part
 
     on_all_cores(run, -(-count // size))
     committed = next((leaf.sharding for leaf in batch.leaves if getattr(leaf, "committed", False)), None)
     return jax.device_put(_with_batch_shape(jax.tree.unflatten(structure, outputs), batch.shape), committed)
+
+
+# How many members a task takes, its program, and that program's arguments for a first member.
+_Tasks = tuple[int, Program, Callable[[int], tuple[Any, ...]]]
+
+
+def _as_ranges(function: Callable[[Job], Result], job: Job, batch: Batch) -> _Tasks:
+    count, share, lanes = math.prod(batch.shape), _entries(job, batch) // num_cores(), getattr(job, "lanes", 1)
+    per_core = max(1, min(_TASKS_PER_CORE, share // _ENTRIES_WORTH_THREADS), share // _ENTRIES_PER_TASK)
+    size = min(-(-count // (per_core * num_cores() * lanes)) * lanes, -(-count // num_cores()))
+    return size, Program(_task, _traced_once(function), job, np.int32(0), size), lambda first: (job, np.int32(first))
+
+
+def _suits_views(job: Any, batch: Batch) -> bool:
+    """Whether members are so large that XLA's copy of each would cost more than a call for each."""
+    own = [leaf for leaf, shape in zip(batch.leaves, batch.leaf_shapes, strict=True) if shape]
+    if getattr(job, "lanes", 1) > 1 or any(jnp.issubdtype(leaf.dtype, jax.dtypes.extended) for leaf in own):
+        return False
+    return sum(leaf.nbytes for leaf in own) >= _BYTES_WORTH_A_CALL * math.prod(batch.shape)
+
+
+def _as_views(function: Callable[[Job], Result], job: Job, batch: Batch) -> _Tasks:
+    """On a CPU, NumPy and JAX share the memory of an aligned slice."""
+    (device,), pairs = _devices(batch), zip(batch.leaves, batch.leaf_shapes, strict=True)
+    views = [
+        (np.broadcast_to(leaf, batch.shape + leaf.shape[len(shape) :]) if shape else leaf, shape)
+        for leaf, shape in pairs
+    ]
+
+    def arguments(position: int) -> tuple[Any, ...]:
+        index = (*np.unravel_index(position, batch.shape), None)
+        leaves = [jax.device_put(view[index], device) if shape else view for view, shape in views]
+        return batch.structure.unflatten(leaves), np.int32(0)
+
+    return 1, Program(_task, _traced_once(function), *arguments(0), 1), arguments
 
 
 def _device_split(batch: Batch) -> NamedSharding | None:

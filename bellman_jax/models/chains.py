@@ -1,5 +1,6 @@
 """The Markov chain that a policy makes of one model. A row sums to less than 1 where episodes end."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -7,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.pytrees import pytree
-from bellman_jax.core.reductions import add_pairwise, columns, largest, matmul, row_dot, row_sum, take
+from bellman_jax.core.reductions import add_pairwise, columns, largest, matmul, row_dot, row_sum_of, take
 
 # Up to this width, a sum that is written out, and so fuses with its gathers, is twice as fast.
 _FUSED_WIDTH = 32
-_SAMPLED_STATES = 32
+_SAMPLED_STATES, _SAMPLED_ENTRIES = 32, 2048
+# A chain still counts as a band if it also leads to this many states from afar, as a replacement or a reset does.
+MOST_HUBS = 16
 
 
 def weighted(rows: jax.Array, weight: jax.Array) -> jax.Array:
@@ -25,7 +28,7 @@ def sparse_sum(
 ) -> jax.Array:
     """The sum of `term(next_state, probability)` over the last axis, with no more roundings than `row_sum` has."""
     if probability.shape[-1] > _FUSED_WIDTH:
-        return row_sum(term(next_state, probability))
+        return row_sum_of(term, next_state, probability)
     # One term for each outcome fuses into a single pass over the table.
     return add_pairwise(list(map(term, columns(next_state), columns(probability))))
 
@@ -36,12 +39,19 @@ def sparse_dot(next_state: jax.Array, probability: jax.Array, value: jax.Array) 
 
 
 def sampled_reach(next_state: jax.Array, probability: jax.Array) -> jax.Array:
-    """The farthest that a sample of the states [S, ...] can move, round a ring if need be."""
-    num_states, count = len(probability), min(len(probability), _SAMPLED_STATES)
-    state = jax.lax.iota(np.int32, count) * np.int32(num_states // count)
-    moves = take(next_state, state) - jnp.expand_dims(state, range(1, next_state.ndim))
-    distance = jnp.where(take(probability, state) > 0, jnp.abs(moves), 0)
-    return largest(jnp.minimum(distance, num_states - distance).astype(np.float32))[0]
+    """The farthest that a sample of the states [S, ...] can move. It is at most 1 only along a line.
+
+    A move round a ring counts the short way. One to a hub, where the neighbours in the sample go too, counts as 2.
+    """
+    num_states, width = len(probability), math.prod(probability.shape[1:])
+    count = min(num_states, max(4, min(_SAMPLED_STATES, _SAMPLED_ENTRIES // width)))
+    state = jnp.asarray(np.linspace(0, num_states - 1, count).astype(np.int32))
+    target, weight = (take(rows, state).reshape(count, width) for rows in (next_state, probability))
+    distance = jnp.where(weight > 0, jnp.abs(target - state[:, None]), 0)
+    shortest = jnp.minimum(distance, num_states - distance)
+    if width <= MOST_HUBS:
+        shortest = jnp.where((target == jnp.roll(target, 1, 0)) | (target == jnp.roll(target, -1, 0)), 0, shortest)
+    return largest(jnp.minimum(distance, jnp.maximum(shortest, 2)).astype(np.float32))[0]
 
 
 @pytree

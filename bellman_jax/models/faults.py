@@ -10,6 +10,7 @@ from bellman_jax.core.processes import spans_processes, to_host
 from bellman_jax.core.pytrees import Batch, Shape
 from bellman_jax.core.schedule import over_batch
 from bellman_jax.models.functions.table import FunctionTable
+from bellman_jax.models.masses import with_known_mass
 from bellman_jax.models.member import SUM_TOLERANCE, Faults, Member, has_fault
 from bellman_jax.models.tables import DenseTable, RaggedTable, SparseTable
 
@@ -46,7 +47,7 @@ def _faults(mdp: "MDP") -> Faults:
 
 def check_model(mdp: "MDP", given: dict[str, AnyArray]) -> None:
     """Raises ValueError for an invalid model. `given` holds fields as they were before any cast."""
-    if (faulty := to_host(over_batch(_is_faulty, mdp))).any():
+    if (faulty := to_host(over_batch(_is_faulty, with_known_mass(mdp)))).any():
         index = first(faulty)
         uncast = {
             name: np.broadcast_to(given[name], mdp.batch_shape + given[name].shape[-rank:])[index]

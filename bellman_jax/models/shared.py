@@ -38,7 +38,7 @@ class SharedTable(DenseTable):
             return None
         # Outcomes that end an episode change the table, and their rewards do not.
         is_shared = not Batch(dataclasses.replace(table, outcome_reward=None)).shape
-        return SharedTable(table.probability, table.outcome_reward, table.done) if is_shared else None
+        return SharedTable(**vars(table)) if is_shared else None
 
     @property
     def roundings(self) -> int:

@@ -132,9 +132,16 @@ def _product_jvp(primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array
 
 @pytree
 class DenseTable(Outcomes):
-    """A table whose k-th outcome is state k."""
+    """A table whose k-th outcome is state k. Only a job's has a `known_mass`, from `models.masses`."""
 
     as_product: bool = static(default=False)
+    known_mass: jax.Array | None = array(rank=2, default=None)
+
+    def screened(self, num_states: int) -> Self:
+        return super().screened(num_states) if self.known_mass is None else self
+
+    def mass(self, num_states: int) -> jax.Array:
+        return super().mass(num_states) if self.known_mass is None else self.known_mass
 
     def differentiable(self) -> Self:
         """Derivatives are vectorised, and only a matrix product then keeps a shared table shared."""

@@ -13,6 +13,7 @@ from bellman_jax.core.processes import to_host
 from bellman_jax.core.pytrees import Batch, array, is_concrete, pytree, static
 from bellman_jax.core.schedule import over_batch, vectorized
 from bellman_jax.models.faults import first, member_prefix
+from bellman_jax.models.masses import with_known_mass
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
 from bellman_jax.operators.choice import Choice, as_field, check_batches, choose, describe_choice_fault
@@ -61,7 +62,7 @@ def apply(operator: Operator, mdp: MDP, name: str, given: ArrayLike, axes: str =
     choice = choose(mdp, **rule)
     field = as_field(name, given, mdp, axes)
     check_batches(mdp, choice, **{name: field.shape[: -len(axes)]})
-    job = _Application(operator, mdp, choice, **{"by_state" if axes == "S" else "by_action": field})
+    job = _Application(operator, with_known_mass(mdp), choice, **{"by_state" if axes == "S" else "by_action": field})
     result, invalid = over_batch(_apply_to_member, job) if is_concrete(job) else _apply_to_batch(job)
     if is_concrete(invalid) and to_host(invalid).any():
         index = first(invalid)

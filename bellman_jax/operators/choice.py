@@ -6,7 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bellman_jax.core.inputs import AnyArray, ArrayLike, as_array, as_indices, batch_axes, common_batch, to_device
+from bellman_jax.core.inputs import (
+    AnyArray,
+    ArrayLike,
+    as_argument,
+    as_array,
+    as_indices,
+    batch_axes,
+    common_batch,
+    to_device,
+)
 from bellman_jax.core.processes import to_host
 from bellman_jax.core.pytrees import Batch, Shape, array, pytree
 from bellman_jax.models.faults import describe_fault, describe_weights, first_fault
@@ -50,7 +59,7 @@ def as_field(name: str, given: ArrayLike, mdp: MDP, axes: str) -> jax.Array:
     """A float argument whose own axes are some of "SA", in the model's dtype."""
     field = as_array(name, given)
     batch_axes(name, field, **{axis: {"S": mdp.num_states, "A": mdp.num_actions}[axis] for axis in axes})
-    return to_device(field, mdp.dtype)
+    return as_argument(field, mdp.dtype)
 
 
 def choose(
@@ -93,7 +102,7 @@ def without_underflow(prior: AnyArray, dtype: np.dtype) -> AnyArray:
 
 def check_batches(mdp: MDP, choice: Choice, **others: Shape) -> None:
     """Raises ValueError, with names, unless the batch axes of all arguments broadcast."""
-    given = {name: leaf for name, leaf in vars(choice).items() if isinstance(leaf, jax.Array)}
+    given = {name: leaf for name, leaf in vars(choice).items() if isinstance(leaf, AnyArray)}
     shapes = dict(zip(given, Batch(choice).leaf_shapes, strict=True)) | others if given else others
     if any(shapes.values()):
         common_batch({"the model": mdp.batch_shape, **shapes})

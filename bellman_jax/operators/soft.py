@@ -61,7 +61,7 @@ class Soft(Rule):
 
     def _exponents(self, q: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The [S] best values that the policy can take, and the [S, A] distances from them in units of τ."""
-        top = lax.stop_gradient(row_max(jnp.where(self._support, q, -jnp.inf)))
+        top = row_max(jnp.where(self._support, lax.stop_gradient(q), -jnp.inf))
         top = jnp.where(top == -jnp.inf, 0, top)
         is_out = ~self.member.allowed | (q == -jnp.inf)
         return top, jnp.where(is_out, -jnp.inf, jnp.where(is_out, 0, q - top[:, None]) / self._temperature)

@@ -48,6 +48,17 @@ def test_a_large_batch_is_spread_over_threads(monkeypatch):
     assert calls[0][1] >= host.num_cores()
 
 
+def test_large_members_are_passed_to_the_threads_one_by_one(monkeypatch):
+    mdp, calls = bj.problems.garnet(0, 10, 2, 1, [[0.5], [0.9999]], batch_shape=3), []
+    monkeypatch.setattr(schedule, "_ENTRIES_WORTH_THREADS", 1)
+    monkeypatch.setattr(schedule, "_BYTES_WORTH_A_CALL", 1)
+    monkeypatch.setattr(schedule, "on_all_cores", lambda *task: (calls.append(task), host.on_all_cores(*task)))
+    device = jax.devices("cpu")[-1]
+    value = bj.solve(jax.device_put(mdp, device)).value
+    assert_solves(mdp, value)
+    assert (calls[-1][1], value.devices()) == (6, {device})
+
+
 def test_an_error_in_any_task_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         host.on_all_cores(lambda task: 1 / (task - 5), 50)

@@ -16,6 +16,9 @@ SUCCESSORS = {
     "band": np.clip(STATE + np.array([-5, 2, 2]), 0, SIZE - 1),
     "ring": (STATE + np.array([1, 3, -16])) % SIZE,
     "renewal": np.minimum(STATE + np.array([1, 1, 1]), SIZE - 1) * (STATE % 100 < 99),
+    "replacement": np.minimum(STATE * np.array([1, 1, 0]) + np.array([0, 2, 1]) + 4 * (STATE % 2), SIZE - 1),
+    "narrow ring": (STATE + np.array([-1, 0, 1])) % SIZE,
+    "line with a rare jump": np.clip(STATE + np.array([-1, 1, 1]) + 100 * (STATE == 5), 0, SIZE - 1),
     "staying": STATE + np.array([0, 0, 0]),
     "deterministic": np.random.default_rng(0).integers(SIZE, size=(SIZE, 1)),
 }

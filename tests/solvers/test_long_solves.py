@@ -1,10 +1,12 @@
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -118,6 +120,14 @@ def test_only_the_same_problem_resumes_and_other_files_are_left_alone(tmp_path, 
     assert contents(tmp_path) == saved
     assert_same(bj.solve(mdp, checkpoint=tmp_path, **SLOW), expected)
     assert contents(tmp_path).items() > mine.items()
+
+
+def test_a_checkpoint_in_format_1_resumes(tmp_path, capsys):
+    """It was saved after 20 iterations."""
+    shutil.unpack_archive(Path(__file__).with_name("checkpoint_version1.zip"), tmp_path)
+    solution = bj.solve(ring(0.9, 12), checkpoint=tmp_path, progress=True, **SLOW)
+    assert re.search(r"iteration (\d+)", capsys.readouterr().err)[1] == "20"
+    np.testing.assert_allclose(solution.value, 0.9 ** (-np.arange(12) % 12) / (1 - 0.9**12), rtol=1e-8)
 
 
 @pytest.mark.usefixtures("short_stages")

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bellman_jax.core.hashing import scattered_bits
 from bellman_jax.core.pytrees import pytree, static
-from bellman_jax.core.reductions import scattered_bits, take, take_action, unit_roundoff
+from bellman_jax.core.reductions import take, take_action, unit_roundoff
 from bellman_jax.models.functions.dynamics import Block, Dynamics, Findings, over_grid
 from bellman_jax.models.functions.traced import Traced
 

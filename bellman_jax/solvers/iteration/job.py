@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bellman_jax.core.inputs import ArrayLike, as_array, to_device
+from bellman_jax.core.inputs import ArrayLike, as_argument, as_array
 from bellman_jax.core.pytrees import array, is_concrete, pytree, static
+from bellman_jax.models.masses import with_known_mass
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
 from bellman_jax.models.shared import SharedTable
@@ -101,16 +102,17 @@ def make_job(
         shapes["initial_value"] = initial_value.shape[:-1]
     if max_iterations is not None:
         limit = as_array("max_iterations", max_iterations)
-        max_iterations = to_device(np.clip(limit, 0, 2.0**30) if is_concrete(limit) else limit, np.int32)
+        max_iterations = as_argument(np.clip(limit, 0, 2.0**30) if is_concrete(limit) else limit, np.int32)
         shapes["max_iterations"] = max_iterations.shape
     check_batches(mdp, choice, **shapes)
+    mdp = mdp if mdp.undiscounted else with_known_mass(mdp)
     return Job(mdp, choice, tol, initial_value, max_iterations, method, bool(throw)).together()
 
 
 def as_tol(tol: ArrayLike, dtype: np.dtype) -> jax.Array:
     """A tolerance in the model's dtype."""
     tol = as_array("tol", tol)
-    return to_device(
+    return as_argument(
         np.minimum(tol, float(np.finfo(dtype).max), dtype=float) if isinstance(tol, np.ndarray) else tol, dtype
     )
 

@@ -1,9 +1,11 @@
-"""Factorises a large sparse chain on the host, in float64: as a band if it is one, and else by SuperLU."""
+"""Factorises a large sparse chain on the host, in float64: as a band if it nearly is one, and else by SuperLU."""
 
 import functools
 from typing import Any
 
 import numpy as np
+
+from bellman_jax.models.chains import MOST_HUBS
 
 # A chain counts as thin, like a line or a plane, up to this squared bandwidth per state.
 _THIN = 50
@@ -46,10 +48,39 @@ def _solve(
         order = np.empty_like(position)
         order[position] = np.arange(size)
         return _solve_band(folded, position[columns], flow, diagonal[order], rhs[order])[position]
+    for is_transposed, (start, end) in enumerate([(rows, columns), (columns, rows)]):
+        if len(hubs := np.flatnonzero(np.bincount(end[np.abs(start - end) > 2 * BAND]))) <= MOST_HUBS:
+            return _solve_with_hubs(rows, columns, flow, diagonal, rhs, hubs, bool(is_transposed))
     import scipy.sparse  # Slow to import, and most models never get here.
 
     matrix = scipy.sparse.diags_array(diagonal) - scipy.sparse.csc_array((flow, (rows, columns)), shape=(size, size))
     return _solve_sparse(scipy.sparse.csc_array(matrix), rhs)
+
+
+def _solve_with_hubs(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    flow: np.ndarray,
+    diagonal: np.ndarray,
+    rhs: np.ndarray,
+    hubs: np.ndarray,
+    are_rows: bool,
+) -> np.ndarray:
+    """Solves a band with a few full columns, or rows, by Woodbury's identity."""
+    from scipy.linalg import lapack
+
+    size, (start, end) = len(rhs), (columns, rows) if are_rows else (rows, columns)
+    number = np.full(size, -1)
+    number[hubs] = np.arange(len(hubs))
+    is_near = (hub := number[end]) < 0
+    far = np.flatnonzero(~is_near)
+    inflow = np.bincount(hub[far] * size + start[far], flow[far], len(hubs) * size).reshape(-1, size)
+    units = np.zeros_like(inflow)
+    units[number[hubs], hubs] = 1
+    left, right = (units, inflow) if are_rows else (inflow, units)  # The band lacks `-left.T @ right`.
+    solved = _solve_band(rows[is_near], columns[is_near], flow[is_near], diagonal, np.vstack([rhs, left]).T)
+    seen = right @ solved
+    return solved[:, 0] + solved[:, 1:] @ lapack.dgesv(np.eye(len(hubs)) - seen[:, 1:], seen[:, 0])[2]
 
 
 def _solve_band(

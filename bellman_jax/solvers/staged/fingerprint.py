@@ -3,46 +3,51 @@
 import dataclasses
 import hashlib
 import math
-import re
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bellman_jax.core.hashing import scrambled
 from bellman_jax.core.processes import to_host
 from bellman_jax.core.pytrees import Batch
 from bellman_jax.core.reductions import row_sum
 from bellman_jax.core.schedule import over_batch
 from bellman_jax.models.functions.dynamics import Block
 from bellman_jax.models.functions.table import FunctionTable
+from bellman_jax.models.functions.traced import Traced
 from bellman_jax.models.member import Member
+from bellman_jax.models.tables import DenseTable
 from bellman_jax.solvers.iteration.job import Job
 
 # Another machine may round a probe differently.
 _PROBE_ROUNDINGS = 64
-# The leaves of (mdp, choice) that come from the user, in a model from functions. The probe covers the rest.
-_GIVEN = re.compile(r"^\[1\]|\.inputs|\.discount|\.terminal")
 
 
 def digest(job: Job) -> str:
-    """A hash of the arrays and options that define the problem and its method, wherever they lie."""
-    mdp, choice = job.mdp, job.choice
+    """A hash of the arrays and options that define the problem and its method, wherever they lie.
+
+    It is part of the checkpoint format, so it depends on no field's name or place.
+    """
+    mdp, choice, table = job.mdp, job.choice, job.mdp.table
+    given = [mdp.discount, mdp.discount_residual, mdp.terminal]
+    given += [choice.policy, choice.action, choice.temperature, choice.prior]
+    if isinstance(table, FunctionTable):  # What it keeps of its functions' results depends on free memory.
+        parts = jax.tree.leaves(table, is_leaf=lambda node: isinstance(node, Traced))
+        rows: Any = [part.inputs for part in parts if isinstance(part, Traced)]
+    else:
+        given += [mdp.reward, mdp.mask, mdp.given_start]
+        rows = dataclasses.replace(table, known_mass=None) if isinstance(table, DenseTable) else table
+    arrays = list(map(_described, given)), sorted(map(_described, jax.tree.leaves((rows, choice))))
     options = (mdp.minimize, mdp.undiscounted, getattr(choice, "num_opponent_actions", None), job.method)
-    leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path((mdp, choice))}
-    if isinstance(mdp.table, FunctionTable):  # What it keeps of its functions' results depends on free memory.
-        leaves = {path: leaf for path, leaf in leaves.items() if _GIVEN.search(path)}
-    arrays = [(path, leaf.shape, str(leaf.dtype), to_host(_checksums(leaf)).tolist()) for path, leaf in leaves.items()]
-    return hashlib.sha256(
-        repr((options, Batch(job).shape, mdp.num_states, str(mdp.dtype), arrays)).encode()
-    ).hexdigest()[:16]
+    text = repr((options, Batch(job).shape, mdp.num_states, str(mdp.dtype), arrays))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _scrambled(word: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser: a one-to-one map in which each bit moves all others."""
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        word = (word ^ (word >> shift)) * np.uint32(factor)
-    return word ^ (word >> 16)
+def _described(array: jax.Array | None) -> str:
+    return "" if array is None else f"{array.shape} {array.dtype} {to_host(_checksums(array)).tolist()}"
 
 
 def _places(shape: tuple[int, ...]) -> jax.Array:
@@ -50,7 +55,7 @@ def _places(shape: tuple[int, ...]) -> jax.Array:
     place = jnp.ones(shape, np.uint32)
     for axis in range(len(shape)):
         place += lax.broadcasted_iota(np.uint32, shape, axis) * np.uint32(math.prod(shape[axis + 1 :]) % 2**32)
-    return _scrambled(place)
+    return scrambled(place)
 
 
 @jax.jit
@@ -59,8 +64,8 @@ def _checksums(array: jax.Array) -> jax.Array:
     place = _places(array.shape)
     bits = array.astype(np.uint8) if array.dtype == bool else array
     bits = lax.bitcast_convert_type(bits, np.dtype(f"u{bits.dtype.itemsize}"))
-    low = _scrambled(bits.astype(np.uint32) + place)
-    high = _scrambled(low ^ ((bits >> 32).astype(np.uint32) if bits.dtype.itemsize == 8 else place))
+    low = scrambled(bits.astype(np.uint32) + place)
+    high = scrambled(low ^ ((bits >> 32).astype(np.uint32) if bits.dtype.itemsize == 8 else place))
     sums = lax.reduce((low, high), (np.uint32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), range(array.ndim))
     return jnp.stack(sums)
 
@@ -95,7 +100,7 @@ def _probe_member(job: Job) -> jax.Array:
 
 def _weights(state: jax.Array, column: jax.Array | int, dtype: np.dtype) -> jax.Array:
     """Scattered numbers from 0 to 1."""
-    word = _scrambled(_scrambled(state.astype(np.uint32) + 1) + jnp.asarray(column).astype(np.uint32))
+    word = scrambled(scrambled(state.astype(np.uint32) + 1) + jnp.asarray(column).astype(np.uint32))
     return (word >> 8).astype(dtype) / 2**24
 
 
