@@ -85,6 +85,49 @@ def queue(count: int, states: int, actions: int, discount: float) -> Problem:
     return Problem(*_stacked(count, member), discount)
 
 
+def replacement(count: int, states: int, discount: float) -> Problem:
+    """An engine whose upkeep grows with its mileage, until it is replaced."""
+    mileage = np.stack([np.arange(states), np.zeros(states, int)], 1)
+    next_state = np.minimum(mileage[..., None] + np.arange(3), states - 1).astype(np.int32)
+
+    def member(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        cost = 0.25 * mileage / states + [0, rng.uniform(8, 12)]
+        return next_state, np.broadcast_to([0.35, 0.6, 0.05], next_state.shape), -cost
+
+    return Problem(*_stacked(count, member), discount)
+
+
+def savings(count: int, states: int, actions: int, discount: float) -> Problem:
+    """A household picks its next wealth from `actions` levels, and has `states / actions` levels of sticky income."""
+    incomes, wealth = states // actions, np.linspace(0, 20, actions)
+    next_state = np.broadcast_to(
+        np.arange(states, dtype=np.int32).reshape(actions, incomes), (states, actions, incomes)
+    )
+    change = np.tile(0.9 * np.eye(incomes) + 0.1 / incomes, (actions, 1))
+    income = np.linspace(0.5, 1.5, incomes + 2)[1:-1]
+
+    def member(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        spent = (rng.uniform(1.02, 1.04) * wealth[:, None] + income).reshape(-1, 1) - wealth
+        utility = np.log(spent, out=np.full_like(spent, -np.inf), where=spent > 0)
+        return next_state, np.broadcast_to(change[:, None], next_state.shape), utility
+
+    return Problem(*_stacked(count, member), discount)
+
+
+def stock(count: int, states: int, actions: int, discount: float) -> Problem:
+    """A shop with a fixed cost for each order, and geometric demand for up to 39 items."""
+    held, order, demand = np.ogrid[:states, :actions, :40]
+    next_state = np.minimum(np.maximum(held - demand, 0) + order, states - 1).astype(np.int32)
+
+    def member(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        weight = rng.uniform(0.8, 0.9) ** demand
+        profit = (np.minimum(held, demand) * weight).sum(-1) / weight.sum()
+        cost = 0.2 * order + 2 * (order > 0) + 0.005 * held
+        return next_state, np.broadcast_to(weight / weight.sum(), next_state.shape), profit - cost[..., 0]
+
+    return Problem(*_stacked(count, member), discount)
+
+
 def maze(count: int, side: int, discount: float) -> Problem:
     """Slippery grids with uniform cell costs and a free absorbing corner. Each has its own copy of the table."""
     next_state, probability = grid_moves(np.zeros((side, side), bool), slip=0.2)

@@ -38,6 +38,10 @@ def duration(seconds: float) -> str:
     return f"{float(f'{seconds / size:.3g}'):g} {unit}"
 
 
+def _ratio(speedup: float) -> str:
+    return f"{float(f'{speedup:.3g}'):,g}×"
+
+
 def _markdown(header: tuple[str, ...], lines: list[tuple[str, ...]]) -> str:
     padded = [header, ("---",) * len(header), *(line + ("",) * (len(header) - len(line)) for line in lines)]
     return "\n".join(f"| {' | '.join(line)} |" for line in padded)
@@ -47,13 +51,16 @@ def tables(results: list[Result]) -> str:
     """A summary, and every contender's figures."""
     summary, details = [], []
     for result in results:
+        ours = result.entries[0]
+        jitted = next((entry.wall for entry in result.entries if entry.contender == "bellman_jax, jit"), None)
+        times = [duration(seconds) if seconds else "" for seconds in (ours.wall, jitted, ours.first_call)]
         if not result.comparisons:
-            summary.append((result.row, "no comparison"))
+            summary.append((result.row, *times))
         for comparison in result.comparisons:
-            wall, speedup = result.entries[0].wall, comparison.speedup
+            wall, speedup = ours.wall, comparison.speedup
             target = f"{comparison.target:g}×, {'met' if speedup >= comparison.target else 'missed'}"
             peer = f"{comparison.peer}, {duration(wall * speedup)}"
-            summary.append((result.row, duration(wall), peer, f"{speedup:.1f}×", target))
+            summary.append((result.row, *times, peer, _ratio(speedup), target))
         for entry in result.entries:
             if entry.wall is None:
                 details.append((result.row, entry.contender, entry.problem))
@@ -73,38 +80,32 @@ def tables(results: list[Result]) -> str:
                 )
             )
     columns = ("row", "program", "method", "members timed", "wall", "CPU", "first call", "peak memory", "difference")
-    return (
-        _markdown(("row", "bellman_jax", "peer", "speed-up", "target"), summary) + "\n\n" + _markdown(columns, details)
-    )
+    heads = ("row", "ours", "under `jit`", "first call", "peer", "speed-up", "target")
+    return f"{_markdown(heads, summary)}\n\n{_markdown(columns, details)}"
 
 
 def plot(results: list[Result], path: Path) -> None:
-    """One panel of wall times for each row."""
+    """Each comparison's speed-up beside its target. Losses point left."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import StrMethodFormatter
 
-    heights = [len(result.entries) + 2 for result in results]
-    figure = Figure(figsize=(8, 0.25 * sum(heights) + 0.5), layout="constrained")
-    for axes, result in zip(
-        figure.subplots(len(results), squeeze=False, height_ratios=heights)[:, 0], results, strict=True
-    ):
-        entries = result.entries[::-1]
-        walls = [entry.wall for entry in entries if entry.wall] or [1]
-        left = min(walls) / 2
-        colors = ["#1f6feb" if entry.is_ours else "#9aa4af" for entry in entries]
-        bars = axes.barh(
-            [entry.contender for entry in entries],
-            [(entry.wall or left) - left for entry in entries],
-            left=left,
-            color=colors,
-        )
-        labels = [entry.problem.partition(":")[0] if entry.problem else duration(entry.wall) for entry in entries]
-        axes.bar_label(bars, labels, padding=3, fontsize=8)
-        axes.set(xscale="log", xlim=(left, 4 * max(walls)))
-        axes.set_title(result.row, loc="left", fontweight="bold", fontsize=10)
-        axes.tick_params(labelsize=8)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("wall time in seconds (shorter is better)", fontsize=9)
-    figure.savefig(path, dpi=110)
+    shown = [(result.row, comparison) for result in results for comparison in result.comparisons][::-1]
+    speedups, targets = ([getattr(comparison, name) for _, comparison in shown] for name in ("speedup", "target"))
+    figure = Figure(figsize=(8, 0.26 * len(shown) + 1.2), layout="constrained")
+    axes, places = figure.subplots(), range(len(shown))
+    colors = ["#1f6feb" if speedup >= 1 else "#d1242f" for speedup in speedups]
+    axes.barh(places, [speedup - 1 for speedup in speedups], left=1, height=0.7, color=colors)
+    axes.scatter(targets, places, marker="|", s=130, color="black", zorder=3, label="target")
+    for place, speedup, target in zip(places, speedups, targets, strict=True):
+        axes.text(1.12 * max(speedup, target, 1), place, _ratio(speedup), va="center", fontsize=8)
+    axes.set_yticks(places, [f"{row} ({comparison.peer})" for row, comparison in shown], fontsize=8)
+    axes.set(xscale="log", xlim=(min([1, *speedups]) / 1.5, 2.5 * max([2, *speedups, *targets])))
+    axes.set_xlabel("the peer's time over ours")
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}×"))
+    axes.margins(y=0.01)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="upper right", frameon=False)
+    figure.savefig(path, dpi=100)
 
 
 def write(results: list[Result], folder: Path) -> str:

@@ -22,7 +22,7 @@ _MOST_SWEEPS = 3000
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """A batch of one kind. Members may share the first one's table, or all but the last may be easy."""
+    """A batch of one kind. Members may share a table, have a sparse one stored dense, or be easy but for the last."""
 
     kind: str
     count: int
@@ -40,6 +40,8 @@ class Cell:
         """The arrays. A large batch repeats its first 256 members."""
         made = min(self.count, 256)
         problem = _KINDS[self.kind](made, self.states, self.actions, self.discount)
+        if self.twist == "stored dense":
+            problem = Problem(None, np.stack(list(map(problem.table, range(made)))), problem.reward, self.discount)
         index = np.arange(self.count) % made
         tables = np.zeros(1, int) if self.twist == "shared" else index
         next_state = None if problem.next_state is None else problem.next_state[tables]
@@ -54,12 +56,15 @@ _KINDS: dict[str, Callable[..., Problem]] = {
     "deterministic": lambda count, states, actions, discount: problems.garnet(count, states, actions, 1, discount),
     "periodic": problems.ring,
     "queue": problems.queue,
+    "replacement": lambda count, states, _, discount: problems.replacement(count, states, discount),
+    "savings": problems.savings,
+    "stock": problems.stock,
     "absorbing": lambda count, states, _, discount: problems.maze(count, round(states**0.5), discount),
 }
 
 CELLS = (
     *(Cell("dense", *shape) for shape in [(100_000, 2, 2), (20_000, 10, 4), (1, 100, 10), (64, 256, 4), (1, 2000, 4)]),
-    *(Cell("dense", *shape) for shape in [(256, 20, 500), (1, 300, 100)]),
+    *(Cell("dense", *shape) for shape in [(6, 1000, 4), (256, 20, 500), (1, 300, 100)]),
     *(Cell("dense", 1024, 48, 6, discount) for discount in (0.5, 0.9999)),
     Cell("dense", 1024, 100, 6, dtype="float32"),
     Cell("dense", 1, 2000, 4, dtype="float32"),
@@ -73,6 +78,11 @@ CELLS = (
     *(Cell("periodic", *shape) for shape in [(512, 50, 2), (16, 1000, 3, 0.9999), (1, 50_000, 2, 0.999)]),
     *(Cell("queue", *shape) for shape in [(512, 100, 3), (32, 1000, 5, 0.9999), (1, 100_000, 3, 0.999)]),
     Cell("queue", 512, 200, 3, 0.9999, twist="one hard"),
+    *(Cell("replacement", count, states, 2, 0.9999) for count, states in [(256, 90), (8, 3000)]),
+    *(Cell("savings", *shape, 0.96) for shape in [(16, 400, 200), (1, 2100, 300)]),
+    *(Cell("stock", *shape, 0.98) for shape in [(64, 50, 20), (1, 1000, 100)]),
+    Cell("savings", 1, 400, 200, 0.96, twist="stored dense"),
+    Cell("queue", 64, 100, 3, 0.999, twist="stored dense"),
     *(Cell("absorbing", *shape) for shape in [(2048, 64, 4, 0.9), (16, 4096, 4, 0.9999)]),
 )
 
@@ -104,7 +114,7 @@ def _peer(cell: Cell, problem: Problem, ours: bj.Solution, repeat_for: float, pa
         next_state = None if problem.next_state is None else problem.next_state[tables]
         part = Problem(next_state, problem.probability[tables], problem.reward[members], cell.discount)
         expected, best = np.asarray(ours.value).reshape(cell.count, -1)[members], np.inf
-        variants = loops.quantecon(part, factorizes=cell.kind in ("periodic", "queue", "deterministic"))
+        variants = loops.quantecon(part, factorizes=cell.kind not in ("dense", "garnet", "absorbing"))
         for prepare in reversed(variants.values()):
             run = prepare()
             try:

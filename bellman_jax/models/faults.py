@@ -10,8 +10,8 @@ from bellman_jax.core.processes import spans_processes, to_host
 from bellman_jax.core.pytrees import Batch, Shape
 from bellman_jax.core.schedule import over_batch
 from bellman_jax.models.functions.table import FunctionTable
-from bellman_jax.models.masses import with_known_mass
 from bellman_jax.models.member import SUM_TOLERANCE, Faults, Member, has_fault
+from bellman_jax.models.remembered import with_known_mass
 from bellman_jax.models.tables import DenseTable, RaggedTable, SparseTable
 
 if TYPE_CHECKING:

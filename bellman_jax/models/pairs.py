@@ -113,7 +113,7 @@ def lay_out(
     is_small = lengths.size * int(longest.max()) <= small
     width = max(1, int(longest.max())) if is_small else _best_width(longest, num_states * num_actions)
     if longest.max() <= width:
-        return _padded(entries, first, lengths, width), None
+        return padded(entries, first, lengths, width), None
 
     # Rows within a factor of 4 in length share a block, so padding stays in proportion.
     places = np.flatnonzero(longest > width)
@@ -122,11 +122,11 @@ def lay_out(
     for chosen in (places[size_class == level] for level in np.unique(size_class)):
         rows = order[..., chosen]
         own_first, own_lengths = (np.take_along_axis(part, rows, -1)[..., None] for part in (flat_first, flat_lengths))
-        table = sparse_table(_padded(entries, own_first, own_lengths, longest[chosen].max()), dtype)
+        table = sparse_table(padded(entries, own_first, own_lengths, longest[chosen].max()), dtype)
         state, action = (to_device(part, np.int32) for part in np.divmod(rows, num_actions))
         long.append(LongRows(state, action, table))
         np.put_along_axis(short_lengths, rows, 0, -1)
-    short = _padded(entries, first, short_lengths.reshape(lengths.shape), width)
+    short = padded(entries, first, short_lengths.reshape(lengths.shape), width)
     return {}, RaggedTable(sparse_table(short, dtype), tuple(long))
 
 
@@ -161,7 +161,7 @@ def _best_width(lengths: np.ndarray, num_pairs: int) -> int:
     return 1 + int(cost[1:].argmin())
 
 
-def _padded(entries: dict[str, Any], first: np.ndarray, lengths: np.ndarray, width: int) -> dict[str, Any]:
+def padded(entries: dict[str, Any], first: np.ndarray, lengths: np.ndarray, width: int) -> dict[str, Any]:
     """Rows of `entries`, filled up to `width` with zeros."""
     if (lengths == width).all() and (first.ravel() == np.arange(0, first.size * width, width)).all():
         return {name: flat[: first.size * width].reshape(*first.shape, width) for name, flat in entries.items()}

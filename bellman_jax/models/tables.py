@@ -132,7 +132,7 @@ def _product_jvp(primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array
 
 @pytree
 class DenseTable(Outcomes):
-    """A table whose k-th outcome is state k. Only a job's has a `known_mass`, from `models.masses`."""
+    """A table whose k-th outcome is state k. Only a job's has a `known_mass`, from `models.remembered`."""
 
     as_product: bool = static(default=False)
     known_mass: jax.Array | None = array(rank=2, default=None)

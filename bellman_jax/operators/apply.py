@@ -13,9 +13,9 @@ from bellman_jax.core.processes import to_host
 from bellman_jax.core.pytrees import Batch, array, is_concrete, pytree, static
 from bellman_jax.core.schedule import over_batch, vectorized
 from bellman_jax.models.faults import first, member_prefix
-from bellman_jax.models.masses import with_known_mass
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
+from bellman_jax.models.remembered import with_known_mass
 from bellman_jax.operators.choice import Choice, as_field, check_batches, choose, describe_choice_fault
 from bellman_jax.operators.rules import Rule
 

@@ -120,6 +120,7 @@ def evaluate(
 
 def _run(job: Job, progress: bool | None, checkpoint: Folder) -> Solution:
     refuse_if_traced(job, progress, checkpoint)
+    job = job.lightened() if checkpoint is None else job
     if job.mdp.undiscounted:
         return _run_total(job, progress, checkpoint)
     if not is_concrete(job):

@@ -24,8 +24,10 @@ def quantecon_model(problem: Problem, member: int, form: str) -> Any:
         return DiscreteDP(problem.reward[member], problem.table(member), problem.discount)
     states, actions = problem.reward.shape[1:]
     table = problem.table(member).reshape(-1, states) if problem.next_state is None else problem.pair_matrix(member)
-    pairs = np.divmod(np.arange(states * actions), actions)
-    return DiscreteDP(problem.reward[member].ravel(), table, problem.discount, *pairs)
+    reward, pairs = problem.reward[member].ravel(), np.arange(states * actions)
+    if (is_forbidden := reward == -np.inf).any():
+        reward, table, pairs = (part[~is_forbidden] for part in (reward, table, pairs))
+    return DiscreteDP(reward, table, problem.discount, *np.divmod(pairs, actions))
 
 
 def quantecon(problem: Problem, builds: bool = False, factorizes: bool = False) -> Variants:

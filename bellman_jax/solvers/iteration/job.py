@@ -9,9 +9,9 @@ import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike, as_argument, as_array
 from bellman_jax.core.pytrees import array, is_concrete, pytree, static
-from bellman_jax.models.masses import with_known_mass
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
+from bellman_jax.models.remembered import with_known_mass, without_zeros
 from bellman_jax.models.shared import SharedTable
 from bellman_jax.models.tables import DenseTable
 from bellman_jax.operators.choice import Choice, as_field, check_batches
@@ -47,6 +47,12 @@ class Job:
     def lanes(self) -> int:
         """How many members a CPU takes side by side."""
         return _SHARING_LANES if isinstance(self.mdp.table, SharedTable) else 1
+
+    def lightened(self) -> "Job":
+        """The job with its table in the form that is quickest to sweep. A checkpoint knows only the given one."""
+        mdp = without_zeros(self.mdp)
+        mdp = mdp if mdp.undiscounted else with_known_mass(mdp)
+        return self if mdp is self.mdp else dataclasses.replace(self, mdp=mdp)
 
     def together(self) -> "Job":
         """The job in the form that suits its whole batch."""
@@ -105,7 +111,6 @@ def make_job(
         max_iterations = as_argument(np.clip(limit, 0, 2.0**30) if is_concrete(limit) else limit, np.int32)
         shapes["max_iterations"] = max_iterations.shape
     check_batches(mdp, choice, **shapes)
-    mdp = mdp if mdp.undiscounted else with_known_mass(mdp)
     return Job(mdp, choice, tol, initial_value, max_iterations, method, bool(throw)).together()
 
 

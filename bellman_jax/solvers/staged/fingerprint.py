@@ -19,7 +19,6 @@ from bellman_jax.models.functions.dynamics import Block
 from bellman_jax.models.functions.table import FunctionTable
 from bellman_jax.models.functions.traced import Traced
 from bellman_jax.models.member import Member
-from bellman_jax.models.tables import DenseTable
 from bellman_jax.solvers.iteration.job import Job
 
 # Another machine may round a probe differently.
@@ -39,7 +38,7 @@ def digest(job: Job) -> str:
         rows: Any = [part.inputs for part in parts if isinstance(part, Traced)]
     else:
         given += [mdp.reward, mdp.mask, mdp.given_start]
-        rows = dataclasses.replace(table, known_mass=None) if isinstance(table, DenseTable) else table
+        rows = table
     arrays = list(map(_described, given)), sorted(map(_described, jax.tree.leaves((rows, choice))))
     options = (mdp.minimize, mdp.undiscounted, getattr(choice, "num_opponent_actions", None), job.method)
     text = repr((options, Batch(job).shape, mdp.num_states, str(mdp.dtype), arrays))
