@@ -1,9 +1,16 @@
-"""Compiled programs that any thread can call."""
+"""Compiled programs that any thread can call, and that know their size."""
 
 import functools
 from typing import Any
 
 import jax
+
+from bellman_jax.core.memory import require
+from bellman_jax.core.processes import failing_together, spans_processes
+
+# From this many entries on, asking how much memory a job needs and has costs next to nothing.
+ENTRIES_WORTH_WEIGHING = 1 << 25
+_WAY_OUT = "take fewer members, states or steps at a time, use float32, or split it with bellman_jax.scale"
 
 
 class Program:
@@ -25,13 +32,17 @@ class Program:
         with jax.enable_x64(self._x64):
             return self._compiled(*arguments)
 
-    @property
-    def bytes(self) -> int:
-        """The size of its results and workspace."""
+    def require_room(self, inputs: list[Any], copies: int = 1, results: int = 0) -> None:
+        """Raises unless each device of its `inputs` has room for its results and workspace, and more `results`."""
         if "bytes" not in self._kept:
             memory = self._compiled.memory_analysis()
             self._kept["bytes"] = memory.output_size_in_bytes + memory.temp_size_in_bytes
-        return self._kept["bytes"]
+        places = (leaf.sharding.addressable_devices for leaf in inputs if isinstance(leaf, jax.Array))
+        devices = max(places, key=len, default=jax.local_devices()[:1])
+        needed = copies * self._kept["bytes"] + results
+        with failing_together(spans_processes(inputs)):
+            for device in devices:
+                require(needed * (len(devices) if device.platform == "cpu" else 1), "this job", _WAY_OUT, device)
 
 
 @functools.lru_cache(maxsize=16)

@@ -16,27 +16,16 @@ import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from bellman_jax.core.host import aligned_empty, num_cores, on_all_cores
 from bellman_jax.core.loops import when
-from bellman_jax.core.memory import require
-from bellman_jax.core.processes import failing_together, spans_processes
-from bellman_jax.core.programs import Program
+from bellman_jax.core.programs import ENTRIES_WORTH_WEIGHING, Program
 from bellman_jax.core.pytrees import Batch, Shape, is_concrete
 from bellman_jax.core.split import MEMBERS, mesh_along
+from bellman_jax.core.threads import ENTRIES_WORTH_THREADS, on_threads, suits_threads
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-# Below this many entries in all, starting threads costs more than they save.
-_ENTRIES_WORTH_THREADS = 1 << 17
-# More tasks would even out hard members better, but each costs a tenth of a millisecond in Python.
-_TASKS_PER_CORE = 4
-_ENTRIES_PER_TASK = 1 << 22
-_BYTES_WORTH_A_CALL = 1 << 22
 _SIDE_BY_SIDE_BYTES = 1 << 33
-# From this many entries on, asking how much memory a job needs and has costs next to nothing.
-_ENTRIES_WORTH_WEIGHING = 1 << 25
-_WAY_OUT = "take fewer members, states or steps at a time, use float32, or split it with bellman_jax.scale"
 
 
 def over_batch(function: Callable[[Job], Result], job: Job) -> Result:
@@ -49,22 +38,12 @@ def over_batch(function: Callable[[Job], Result], job: Job) -> Result:
     if not (shape or hasattr(job, "entries")) or not is_concrete(batch.leaves):
         return _compiled(function, job)
     entries, split = _entries(job, batch), _device_split(batch) if shape else None
-    if split is None and entries >= _ENTRIES_WORTH_THREADS and _suits_threads(batch):
-        return _on_threads(function, job)
+    if split is None and entries >= ENTRIES_WORTH_THREADS and suits_threads(batch) and can_run_now():
+        return on_threads(functools.partial(Program, _task, _traced_once(function)), job, entries)
     program, arguments = (_compiled, (function, job)) if split is None else (_on_devices, (function, split, job))
-    if entries >= _ENTRIES_WORTH_WEIGHING:
-        _require_room(Program(program, *arguments), batch)
+    if entries >= ENTRIES_WORTH_WEIGHING:
+        Program(program, *arguments).require_room(batch.leaves)
     return program(*arguments)
-
-
-def _require_room(program: Program, batch: Batch, copies: int = 1, results: int = 0) -> None:
-    """Refuses a job unless each device has room for its program's results and workspace, and for more `results`."""
-    places = (leaf.sharding.addressable_devices for leaf in batch.leaves if isinstance(leaf, jax.Array))
-    devices = max(places, key=len, default=jax.local_devices()[:1])
-    needed = copies * program.bytes + results
-    with failing_together(spans_processes(batch.leaves)):
-        for device in devices:
-            require(needed * (len(devices) if device.platform == "cpu" else 1), "this job", _WAY_OUT, device)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -129,7 +108,7 @@ def _members(function: Callable[[Job], Result], job: Job, first: Any, count: int
 
 def _alone(function: Callable[[Job], Result], job: Job) -> Result:
     """`function(job)`. A small job goes inside a loop, which XLA may compile whole and not as dozens of tasks."""
-    if _entries(job, Batch(job)) >= _ENTRIES_WORTH_THREADS:
+    if _entries(job, Batch(job)) >= ENTRIES_WORTH_THREADS:
         return function(job)
     empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, job))
     return when(lax.optimization_barrier(jnp.asarray(True)), lambda _, job: function(job), empty, job)
@@ -173,78 +152,12 @@ def _entries(job: Any, batch: Batch) -> int:
     return math.prod(batch.shape) * (getattr(job, "entries", None) or batch.member_size())
 
 
-def _suits_threads(batch: Batch) -> bool:
-    if math.prod(batch.shape) < 2:
-        return False
-    return len(devices := _devices(batch)) == 1 and devices.pop().platform == "cpu" and can_run_now()
-
-
-def _devices(batch: Batch) -> set[Any]:
-    return {device for leaf in batch.leaves if isinstance(leaf, jax.Array) for device in leaf.devices()}
-
-
 def can_run_now() -> bool:
     """Whether work on concrete arrays gives concrete results. A function that is being traced can close over them."""
     return is_concrete(lax.neg(np.int32(0)))
 
 
 _task = jax.jit(_members, static_argnums=(0, 3))
-
-
-def _on_threads(function: Callable[[Job], Result], job: Job) -> Result:
-    """XLA runs a loop on one core, so each core runs its own, on ranges of the same arrays."""
-    batch = Batch(job)
-    count, entries = math.prod(batch.shape), _entries(job, batch)
-    size, program, arguments = (_as_views if _suits_views(job, batch) else _as_ranges)(function, job, batch)
-    shapes, structure = jax.tree.flatten(program.shapes)
-    if entries >= _ENTRIES_WORTH_WEIGHING:
-        of_task = sum(leaf.size * leaf.dtype.itemsize for leaf in shapes)
-        _require_room(program, batch, num_cores(), of_task * count // size)
-    outputs = [aligned_empty((count, *shape.shape[1:]), shape.dtype) for shape in shapes]
-
-    def run(task: int) -> None:
-        first = min(task * size, count - size)  # The last range overlaps, to keep its size.
-        for output, part in zip(outputs, jax.tree.leaves(program(*arguments(first))), strict=True):
-            output[first : first + size] = part
-
-    on_all_cores(run, -(-count // size))
-    committed = next((leaf.sharding for leaf in batch.leaves if getattr(leaf, "committed", False)), None)
-    return jax.device_put(_with_batch_shape(jax.tree.unflatten(structure, outputs), batch.shape), committed)
-
-
-# How many members a task takes, its program, and that program's arguments for a first member.
-_Tasks = tuple[int, Program, Callable[[int], tuple[Any, ...]]]
-
-
-def _as_ranges(function: Callable[[Job], Result], job: Job, batch: Batch) -> _Tasks:
-    count, share, lanes = math.prod(batch.shape), _entries(job, batch) // num_cores(), getattr(job, "lanes", 1)
-    per_core = max(1, min(_TASKS_PER_CORE, share // _ENTRIES_WORTH_THREADS), share // _ENTRIES_PER_TASK)
-    size = min(-(-count // (per_core * num_cores() * lanes)) * lanes, -(-count // num_cores()))
-    return size, Program(_task, _traced_once(function), job, np.int32(0), size), lambda first: (job, np.int32(first))
-
-
-def _suits_views(job: Any, batch: Batch) -> bool:
-    """Whether members are so large that XLA's copy of each would cost more than a call for each."""
-    own = [leaf for leaf, shape in zip(batch.leaves, batch.leaf_shapes, strict=True) if shape]
-    if getattr(job, "lanes", 1) > 1 or any(jnp.issubdtype(leaf.dtype, jax.dtypes.extended) for leaf in own):
-        return False
-    return sum(leaf.nbytes for leaf in own) >= _BYTES_WORTH_A_CALL * math.prod(batch.shape)
-
-
-def _as_views(function: Callable[[Job], Result], job: Job, batch: Batch) -> _Tasks:
-    """On a CPU, NumPy and JAX share the memory of an aligned slice."""
-    (device,), pairs = _devices(batch), zip(batch.leaves, batch.leaf_shapes, strict=True)
-    views = [
-        (np.broadcast_to(leaf, batch.shape + leaf.shape[len(shape) :]) if shape else leaf, shape)
-        for leaf, shape in pairs
-    ]
-
-    def arguments(position: int) -> tuple[Any, ...]:
-        index = (*np.unravel_index(position, batch.shape), None)
-        leaves = [jax.device_put(view[index], device) if shape else view for view, shape in views]
-        return batch.structure.unflatten(leaves), np.int32(0)
-
-    return 1, Program(_task, _traced_once(function), *arguments(0), 1), arguments
 
 
 def _device_split(batch: Batch) -> NamedSharding | None:

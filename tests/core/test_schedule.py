@@ -5,7 +5,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from reference import dense_values, densify
 
 import bellman_jax as bj
-from bellman_jax.core import host, schedule
+from bellman_jax.core import host, schedule, threads
 from bellman_jax.operators.choice import choose
 from bellman_jax.solvers.iteration.job import make_job, solve_member
 
@@ -43,16 +43,16 @@ def test_cuda_gets_the_members_side_by_side():
 
 def test_a_large_batch_is_spread_over_threads(monkeypatch):
     mdp, calls = bj.problems.garnet(0, 64, 4, 3, batch_shape=131), []
-    monkeypatch.setattr(schedule, "on_all_cores", lambda *task: (calls.append(task), host.on_all_cores(*task)))
+    monkeypatch.setattr(threads, "on_all_cores", lambda *task: (calls.append(task), host.on_all_cores(*task)))
     assert_solves(mdp, bj.solve(mdp).value)
     assert calls[0][1] >= host.num_cores()
 
 
 def test_large_members_are_passed_to_the_threads_one_by_one(monkeypatch):
     mdp, calls = bj.problems.garnet(0, 10, 2, 1, [[0.5], [0.9999]], batch_shape=3), []
-    monkeypatch.setattr(schedule, "_ENTRIES_WORTH_THREADS", 1)
-    monkeypatch.setattr(schedule, "_BYTES_WORTH_A_CALL", 1)
-    monkeypatch.setattr(schedule, "on_all_cores", lambda *task: (calls.append(task), host.on_all_cores(*task)))
+    monkeypatch.setattr(schedule, "ENTRIES_WORTH_THREADS", 1)
+    monkeypatch.setattr(threads, "_BYTES_WORTH_A_CALL", 1)
+    monkeypatch.setattr(threads, "on_all_cores", lambda *task: (calls.append(task), host.on_all_cores(*task)))
     device = jax.devices("cpu")[-1]
     value = bj.solve(jax.device_put(mdp, device)).value
     assert_solves(mdp, value)
