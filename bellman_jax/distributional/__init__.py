@@ -1,7 +1,12 @@
 """Whole return distributions: exactly from a model, and from samples."""
 
-from bellman_jax.distributional.covering import support
-from bellman_jax.distributional.deep import DistributionNetworkRun, c51, qr_dqn
+from bellman_jax.distributional.backups.covering import support
+from bellman_jax.distributional.backups.operators import (
+    categorical_bellman,
+    categorical_bellman_q,
+    quantile_bellman,
+    quantile_bellman_q,
+)
 from bellman_jax.distributional.distributions import (
     Categorical,
     Discrete,
@@ -11,17 +16,9 @@ from bellman_jax.distributional.distributions import (
     discrete,
     wasserstein,
 )
-from bellman_jax.distributional.losses import categorical_loss, quantile_loss
-from bellman_jax.distributional.operators import (
-    categorical_bellman,
-    categorical_bellman_q,
-    quantile_bellman,
-    quantile_bellman_q,
-)
-from bellman_jax.distributional.projection import project
-from bellman_jax.distributional.solutions import CategoricalSolution, QuantileSolution
-from bellman_jax.distributional.solvers import categorical, quantile
-from bellman_jax.distributional.tabular import (
+from bellman_jax.distributional.learners.deep import DistributionNetworkRun, c51, qr_dqn
+from bellman_jax.distributional.learners.losses import categorical_loss, quantile_loss
+from bellman_jax.distributional.learners.tabular import (
     DistributionControlRun,
     DistributionPredictionRun,
     categorical_q_learning,
@@ -29,6 +26,9 @@ from bellman_jax.distributional.tabular import (
     quantile_q_learning,
     quantile_td,
 )
+from bellman_jax.distributional.projection import project
+from bellman_jax.distributional.solutions import CategoricalSolution, QuantileSolution
+from bellman_jax.distributional.solvers.solve import categorical, quantile
 
 __all__ = [
     "Categorical",

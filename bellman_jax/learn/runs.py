@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from bellman_jax.core.pytrees import array, pytree
-from bellman_jax.learn.packing import Packed
+from bellman_jax.learn.engine.packing import Packed
 from bellman_jax.operators.rules import one_hot_policy
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import bellman_jax as bj
 from bellman_jax import distributional as dist
-from bellman_jax.distributional import categorical_operator, quantile_operator
+from bellman_jax.distributional.backups import categorical, quantile
 
 ATOMS = np.array([-6, -3, -1, 0, 0.5, 2, 7.0])
 
@@ -64,8 +64,8 @@ def test_evaluation_contracts_by_the_root_of_the_discount_and_by_the_discount(se
 
 def test_work_in_pieces_gives_the_same_and_never_holds_atoms_by_atoms(monkeypatch):
     case, count = make("sparse"), 1001
-    monkeypatch.setattr(categorical_operator, "_ENTRIES_AT_ONCE", 7 * count)
-    monkeypatch.setattr(quantile_operator, "_POINTS_AT_ONCE", 20 * count)
+    monkeypatch.setattr(categorical, "_ENTRIES_AT_ONCE", 7 * count)
+    monkeypatch.setattr(quantile, "_POINTS_AT_ONCE", 20 * count)
     atoms, table = np.linspace(-9, 9, count), np.random.default_rng(1).dirichlet(np.ones(count), 5)
 
     def both(mdp, table):

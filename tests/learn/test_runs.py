@@ -13,7 +13,7 @@ from learning_cases import KEYS, A, S, assert_same, model, policy
 import bellman_jax as bj
 from bellman_jax import learn
 from bellman_jax.core import schedule
-from bellman_jax.learn import execution
+from bellman_jax.learn.engine import execution
 
 MDP = model()
 

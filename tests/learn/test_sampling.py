@@ -10,8 +10,8 @@ from jax.extend.random import threefry_2x32
 from learning_cases import model
 
 import bellman_jax as bj
-from bellman_jax.learn.noise import Noise, threefry
-from bellman_jax.learn.policies import pick
+from bellman_jax.learn.agents.policies import pick
+from bellman_jax.learn.engine.noise import Noise, threefry
 from bellman_jax.models.outcomes import list_outcomes, locate, sampler, thresholds
 
 EVEN_BITS = np.linspace(0, 2**32 - 1, 20_000).astype(np.uint32)

@@ -1,0 +1,1 @@
+"""The two distributional Bellman operators of a model."""

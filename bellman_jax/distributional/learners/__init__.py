@@ -1,0 +1,1 @@
+"""Return distributions from samples, on the loops of `learn`."""

@@ -1,0 +1,1 @@
+"""The operators' fixed points, with bounds and derivatives."""

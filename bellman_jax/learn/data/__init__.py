@@ -1,0 +1,1 @@
+"""Draws logs, and reads returns and models off them."""

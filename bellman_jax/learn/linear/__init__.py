@@ -1,0 +1,1 @@
+"""Values that are linear in features: from samples, and exactly on a model."""

@@ -1,0 +1,1 @@
+"""Learners that train a user's network from replay."""
