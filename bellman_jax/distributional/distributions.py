@@ -14,6 +14,7 @@ from bellman_jax.core.derivatives import nan_where
 from bellman_jax.core.inputs import ArrayLike, as_array, common_batch, float_dtype, to_device
 from bellman_jax.core.pytrees import Shape, is_concrete, pytree, static
 from bellman_jax.distributional import statistics
+from bellman_jax.distributional.ordering import argsort, permuted
 from bellman_jax.distributional.projection import as_points
 from bellman_jax.distributional.statistics import Points
 from bellman_jax.models.faults import first
@@ -108,9 +109,9 @@ class Quantiles(Distribution):
     quantiles: jax.Array
 
     def points(self) -> Points:
-        # Learned quantiles may cross.
+        order = argsort(self.quantiles)  # Learned quantiles may cross.
         weights = jnp.where(jnp.isinf(self.quantiles), 0, 1 / self.quantiles.shape[-1]).astype(self.quantiles.dtype)
-        return Points(jnp.sort(self.quantiles), weights)
+        return Points(permuted(order, self.quantiles), permuted(order, weights))
 
 
 def discrete(values: ArrayLike, probabilities: ArrayLike = None, *, minimize: bool = False) -> Discrete:

@@ -9,6 +9,7 @@ from jax import lax
 
 from bellman_jax.core.derivatives import stand_in
 from bellman_jax.core.reductions import row_sum
+from bellman_jax.distributional.ordering import argsort, permuted
 
 
 class Points(NamedTuple):
@@ -30,7 +31,8 @@ def normalized(probabilities: jax.Array) -> jax.Array:
 
 
 def _sorted(values: jax.Array, weights: jax.Array) -> Points:
-    return Points(*lax.sort((values, weights), num_keys=1))
+    order = argsort(values)
+    return Points(permuted(order, values), permuted(order, weights))
 
 
 @jax.jit

@@ -67,6 +67,7 @@ class Backup:
         blocks: the first has equally many rows for each target, in order. A ragged table adds its long rows.
         is_used: [T], False for a forbidden pair.
         choices, weights: [S, G] the targets that each state stands for, and their probabilities.
+        has_shared_outcomes: each target has one reward, and an outcome for each state that ends if that is terminal.
     """
 
     def __init__(self, mdp: MDP, member: Member, rule: Rule, per_action: bool) -> None:
@@ -115,6 +116,8 @@ class Backup:
                 stand_in(reward, jnp.isfinite(reward), 0.0),
             )
             self.blocks.append(rows)
+        has_own_outcomes = not self._is_dense or table.outcome_reward is not None or table.has_done
+        self.has_shared_outcomes = not has_own_outcomes and (per_action or self._is_picked)
 
     @property
     def roundings(self) -> int:
@@ -133,11 +136,25 @@ class Backup:
         return matmul(rows.going_on, by_state) if self._is_dense else mix(rows.going_on, rows.next_state, by_state)
 
     def total(self, per_row: list[jax.Array]) -> jax.Array:
-        """The [T] sums of one number for each row of each block."""
-        result = row_sum(per_row[0].reshape(self.count, -1))
+        """The [T, ...] sums of what is given for each row of each block."""
+        result = row_sum(jnp.moveaxis(per_row[0].reshape(self.count, -1, *per_row[0].shape[1:]), 1, -1))
         for rows, part in zip(self.blocks[1:], per_row[1:], strict=True):
             result = result.at[rows.target].add(part)
         return result
+
+    def following(self, by_state: jax.Array) -> jax.Array:
+        """The [T, C] expectations of `by_state` [S, C] after each target, with 0 after an end."""
+        return self.total([self.mixture(rows, by_state) for rows in self.blocks])
+
+    def chain(self) -> jax.Array:
+        """The [S, S] probabilities of going on from each state to each other."""
+        states, actions = self.member.reward.shape
+        matrix = jnp.zeros((states, states), self.discount.dtype)
+        shares = jnp.zeros(self.count, matrix.dtype).at[self.choices].set(self.weights)
+        for rows in self.blocks:
+            state = rows.target // actions if self.per_action else rows.target
+            matrix = matrix.at[state[:, None], rows.next_state].add(take(shares, rows.target)[:, None] * rows.going_on)
+        return matrix
 
     def with_forbidden(self, quantiles: jax.Array) -> jax.Array:
         """[T, N] `quantiles` as a user gets them: by state and action, and the worst possible where forbidden."""
@@ -150,12 +167,7 @@ class Backup:
 
         def step(state: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, jax.Array]:
             alive, lived, steps = state
-            by_state = self.by_state(alive[:, None])
-            return (
-                factor * self.total([self.mixture(rows, by_state)[:, 0] for rows in self.blocks]),
-                lived + alive,
-                steps + 1,
-            )
+            return factor * self.following(self.by_state(alive[:, None]))[:, 0], lived + alive, steps + 1
 
         def unfinished(state: tuple[jax.Array, ...]) -> jax.Array:
             return (magnitude(state[0]) > 0.125) & (state[2] < _SURVIVAL_STEPS + self.count)

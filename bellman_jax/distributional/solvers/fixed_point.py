@@ -56,9 +56,9 @@ class Method(abc.ABC):
     def leap(self, sweep: Sweep, goal: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         """A table that may be much nearer, or not at all, and the memory. `goal` is the residual to aim at."""
 
+    @abc.abstractmethod
     def blank_memory(self) -> Any:
         """What leaps remember before the first."""
-        return None
 
 
 class _Plan(NamedTuple):

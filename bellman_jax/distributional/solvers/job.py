@@ -15,6 +15,7 @@ from bellman_jax.distributional.backups.quantile import QuantileOperator
 from bellman_jax.distributional.projection import screened
 from bellman_jax.distributional.solutions import CategoricalSolution, QuantileSolution
 from bellman_jax.distributional.solvers.fixed_point import Progress, iterate, with_derivative
+from bellman_jax.distributional.solvers.krylov import MOST_INVERTED_STATES
 from bellman_jax.distributional.solvers.methods import CategoricalMethod, QuantileMethod
 from bellman_jax.distributional.statistics import normalized
 from bellman_jax.models.member import Member
@@ -43,7 +44,8 @@ class Request:
     @property
     def workspace(self) -> int:
         """Roughly the bytes that one member needs."""
-        return 8 * self.job.mdp.dtype.itemsize * self.entries
+        inverse = min(self.job.mdp.num_states, MOST_INVERTED_STATES) ** 2
+        return self.job.mdp.dtype.itemsize * (8 * self.entries + 4 * inverse)
 
     def backup(self, differentiable: bool = False) -> tuple[Backup, jax.Array]:
         """One member's backup, and whether its input is invalid."""

@@ -11,13 +11,13 @@ from bellman_jax.core.loops import while_loop
 from bellman_jax.core.reductions import largest, magnitude, unit_roundoff
 from bellman_jax.distributional.backups.categorical import CategoricalOperator
 from bellman_jax.distributional.backups.quantile import QuantileOperator, Selection
+from bellman_jax.distributional.ordering import argsort, permuted
 from bellman_jax.distributional.solvers.fixed_point import Method, Sweep
+from bellman_jax.distributional.solvers.krylov import correction
 from bellman_jax.distributional.statistics import normalized
-from bellman_jax.solvers.linear.exact import bicgstab
 
 _BACKUPS_PER_WALK = 15
-# The slow modes are the moments of the return, so each atom adds two steps to these.
-_KRYLOV_STEPS = 100
+_ENOUGH_PROGRESS = 1e-2
 
 
 class CategoricalMethod(Method):
@@ -45,20 +45,17 @@ class CategoricalMethod(Method):
             lambda at: at[1] < count, lambda at: (self._operator(at[0]), at[1] + 1), (sweep.image, 0 * count)
         )
 
-    def leap(self, sweep: Sweep, goal: jax.Array, memory: None) -> tuple[jax.Array, None]:
+    def blank_memory(self) -> tuple[jax.Array, jax.Array]:
+        """The residual before the last leap, and whether any leap has stalled."""
+        return jnp.full((), jnp.inf, self.lifetime.dtype), jnp.asarray(False)
+
+    def leap(self, sweep: Sweep, goal: jax.Array, memory: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, Any]:
+        has_stalled = memory[1] | (sweep.residual > jnp.maximum(_ENOUGH_PROGRESS * memory[0], sweep.noise))
         # Rounding leaves some mass in the residual, and no correction could remove that.
-        residual = (normalized(sweep.image) - sweep.table).ravel()
+        residual = normalized(sweep.image) - sweep.table
         share = jnp.maximum(goal / sweep.residual / 2, unit_roundoff(goal.dtype) ** 0.75)
-        correction = bicgstab(self, residual, share * self.norm(residual), _KRYLOV_STEPS + 2 * sweep.table.shape[1])
-        return jnp.maximum(sweep.table + correction.reshape(sweep.table.shape), 0), None
-
-    def apply(self, y: jax.Array) -> jax.Array:
-        """The matrix of the fixed-point equation, times a flat table."""
-        return y - self._operator.carried(y.reshape(self._operator.shape)).ravel()
-
-    def norm(self, y: jax.Array) -> jax.Array:
-        """The size of a flat table."""
-        return magnitude(y)
+        change = correction(self._operator, residual, share, self.lifetime, has_stalled)
+        return jnp.maximum(sweep.table + change, 0), (sweep.residual, has_stalled)
 
     def errors(self, table: jax.Array, bound: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The projection's error, the most that clipping moves a mean, and the target that it clips most."""
@@ -116,7 +113,8 @@ class QuantileMethod(Method):
         selection = while_loop(
             lambda at: at[1] < depth, lambda at: (at[0].twice(), at[1] + 1), (sweep.memo, 0 * depth)
         )[0]
-        change, factor = jnp.sort(selection.apply(sweep.table)) - sweep.table, magnitude(selection.factor)
+        image = selection.apply(sweep.table)
+        change, factor = permuted(argsort(image), image) - sweep.table, magnitude(selection.factor)
         # Without ends, the constant part of the change goes on as a geometric series.
         high, negated_low, ends = extremes(change, selection)
         rest = jnp.where(ends | (factor >= 1), 0, factor / (1 - factor) * (high - negated_low) / 2)
