@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike
+from bellman_jax.core.lookup import barrier
 from bellman_jax.core.pytrees import array, pytree, static
-from bellman_jax.core.reductions import row_sum
+from bellman_jax.core.reductions import SHORT_AXIS, row_sum
 from bellman_jax.distributional.backups.covering import support
 from bellman_jax.distributional.backups.quantile import midpoints
 from bellman_jax.distributional.distributions import Categorical, Distribution, Quantiles
@@ -125,8 +127,14 @@ class QuantileHead(Head):
         return row_sum(table) / table.shape[-1]
 
     def direction(self, current: jax.Array, target: Target) -> jax.Array:
-        is_below = (target.reward + target.discount * target.following)[None] < current[:, None]
-        return midpoints(len(current), current.dtype) - self.mean(is_below.astype(current.dtype))
+        points, current = barrier(target.reward + target.discount * target.following), barrier(current)
+
+        def count(below: jax.Array, point: jax.Array) -> tuple[jax.Array, None]:
+            return jnp.where(point < current, below + 1, below), None
+
+        # One point at a time, a CPU never stores the N × N comparisons.
+        below = lax.scan(count, jnp.zeros_like(current), points, unroll=SHORT_AXIS)[0]
+        return midpoints(len(current), current.dtype) - below / len(current)
 
     def loss(self, outputs: jax.Array, target: Target) -> jax.Array:
         return quantile_loss(outputs, *target, 0.0 if self.huber is None else self.huber.value)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike
-from bellman_jax.core.lookup import counted, entry, row, with_entry
+from bellman_jax.core.lookup import barrier, counted, entry, row, with_entry
 from bellman_jax.core.pytrees import pytree, static
 from bellman_jax.core.reductions import row_sum
 from bellman_jax.distributional.backups.covering import DEFAULT_SIZE
@@ -70,9 +70,8 @@ class _Rule:
             scale += step_size * (self.head.mean(jnp.abs(error)) - scale)
             # The median's direction is ½, so that a first visit takes it all the way.
             scales, step_size = with_entry(scales, scale, index), 2 * step_size * scale
-        new = lax.optimization_barrier(current + step_size * self.head.direction(current, target))
-        rows = lax.dynamic_update_index_in_dim(table.rows, new, index, 0, allow_negative_indices=False)
-        return _Table(rows, visits, scales), new
+        new = barrier(current + step_size * self.head.direction(current, target))
+        return _Table(with_entry(table.rows, new, index), visits, scales), new
 
 
 @pytree

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.inputs import ArrayLike
-from bellman_jax.core.lookup import apart, barrier
+from bellman_jax.core.lookup import apart, barrier, top
 from bellman_jax.core.loops import while_loop
 from bellman_jax.core.pytrees import Shape
 
@@ -19,6 +19,7 @@ _PARITY = np.uint32(0x1BD11BDA)
 _GOLDEN = np.uint32(0x9E3779B9)
 # Keeps a run's stream apart from what `jax.random` draws with the same key.
 _OWN_STREAM = np.uint32(0xBE11_3A11)
+_SINGLE = np.dtype(np.float32)
 
 
 @jax.jit
@@ -59,6 +60,10 @@ def stream_key(words: jax.Array) -> Words:
 
 def _unit(bits: jax.Array, dtype: np.dtype) -> jax.Array:
     return (((bits >> np.uint32(9)).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23).astype(dtype)
+
+
+def _normal(bits: jax.Array) -> jax.Array:
+    return math.sqrt(2) * apart(lax.erf_inv, 2 * _unit(bits, _SINGLE) - 1)
 
 
 class Noise:
@@ -104,27 +109,26 @@ class Noise:
 
     def normal(self, dtype: np.dtype, shape: Shape = ()) -> jax.Array:
         """Standard normal draws."""
-        centered = 2 * self.uniform(np.dtype(np.float32), shape) - 1
-        return (math.sqrt(2) * apart(lax.erf_inv, centered)).astype(dtype)
+        return _normal(self.bits(shape)).astype(dtype)
 
     def gamma(self, concentration: jax.Array) -> jax.Array:
         """Gamma draws for a `concentration` of at least 1, by Marsaglia and Tsang's rejection method."""
-        key, shape, dtype = self._pairs(()), concentration.shape, concentration.dtype
-        mode = concentration - 1 / 3
+        key, mode = self._pairs(()), concentration.astype(_SINGLE).ravel() - 1 / 3  # A draw has no more digits.
         spread = lax.rsqrt(9 * mode)
 
         def retry(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             attempt, drawn = carry
-            noise = Noise(key, attempt)
-            normal = noise.normal(dtype, shape)
+            words = Noise(key, attempt)._pairs(mode.shape)
+            normal = _normal(words[0])
             root = spread * normal
             # 1 - v + log v for v = (1 + root)**3, in a form that survives a large concentration.
             excess = 3 * (apart(jnp.log1p, root) - root) - root * root * (3 + root)
-            is_accepted = apart(jnp.log, noise.uniform(dtype, shape)) < normal * normal / 2 + mode * excess
+            is_accepted = apart(jnp.log, _unit(words[1], _SINGLE)) < normal * normal / 2 + mode * excess
             return attempt + 1, jnp.where((drawn < 0) & is_accepted, mode * (1 + root) ** 3, drawn)
 
-        pending = jnp.where(concentration >= 1, -jnp.ones_like(concentration), jnp.nan)
-        return while_loop(lambda carry: jnp.any(carry[1] < 0), retry, (jnp.int32(0), pending))[1]
+        pending = jnp.where(concentration.ravel() >= 1, -jnp.ones_like(mode), jnp.nan)
+        drawn = while_loop(lambda carry: top(carry[1] < 0), retry, (jnp.int32(0), pending))[1]
+        return drawn.reshape(concentration.shape).astype(concentration.dtype)
 
     def key(self) -> jax.Array:
         """A JAX key, for a user's function."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike
-from bellman_jax.core.lookup import counted, entry, with_entry
+from bellman_jax.core.lookup import barrier, counted, entry, with_entry
 from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.learn.agents.episodes import Options, Source, Step, as_world, interact
 from bellman_jax.learn.agents.importance import Follower, as_policies
@@ -35,6 +35,7 @@ class _Memory(NamedTuple):
     value: jax.Array
     visits: jax.Array | None
     pending: Any  # What the rule keeps of the steps behind it.
+    step_sizes: jax.Array | None = None  # Those that the visits give, if every step needs them all.
 
 
 @pytree
@@ -116,6 +117,21 @@ class _WholeTable(_Td):
         assert world.num_states is not None
         return super().footprint(world) if world.num_states <= _STATES_IN_COMPANY else None
 
+    def begin(self, world: World, state: Any, noise: Noise) -> _Memory:
+        memory = super().begin(world, state, noise)
+        return memory if memory.visits is None else memory._replace(step_sizes=jnp.zeros_like(memory.value))
+
+    def _visited(
+        self, memory: _Memory, state: jax.Array, time: jax.Array, is_visit: Any = True
+    ) -> tuple[_Memory, jax.Array]:
+        """The memory with one more visit, and the step size of each state that has had any."""
+        visits, count = counted(memory.visits, state, by=is_visit)
+        step_size = self.learning_rate.at(time, count)
+        if memory.step_sizes is None:
+            return memory, step_size
+        step_sizes = with_entry(memory.step_sizes, step_size, state)
+        return memory._replace(visits=visits, step_sizes=step_sizes), step_sizes
+
 
 @pytree
 class _TdLambda(_WholeTable):
@@ -127,12 +143,12 @@ class _TdLambda(_WholeTable):
 
     def update(self, world: World, memory: _Memory, step: Step, noise: Noise) -> _Memory:
         error, ratio = self._weighted_error(world, memory, step)
-        visits, _ = counted(memory.visits, step.state)
+        memory, step_size = self._visited(memory, step.state, noise.time)
         is_here = jnp.arange(len(memory.value), dtype=np.int32) == step.state
         trace = jnp.where(is_here, 1 if self.replacing else memory.pending + 1, memory.pending)
-        value = memory.value + self.learning_rate.at(noise.time, visits) * error * trace
+        value = memory.value + step_size * barrier(error) * trace
         decay = jnp.where(step.is_last, 0, world.discount * self.trace_decay.value * ratio)
-        return _Memory(value, visits, decay * trace)
+        return memory._replace(value=value, pending=barrier(decay) * trace)
 
 
 @pytree
@@ -147,20 +163,19 @@ class _MonteCarlo(_WholeTable):
 
     def update(self, world: World, memory: _Memory, step: Step, noise: Noise) -> _Memory:
         counts, sums, weights = memory.pending
-        is_new = jnp.arange(len(counts), dtype=np.int32) == step.state
-        if self.first_visit:
-            is_new &= counts == 0
+        is_visit = barrier(entry(counts, step.state) == 0) if self.first_visit else True
+        memory, step_size = self._visited(memory, step.state, noise.time, is_visit)
+        is_new = (jnp.arange(len(counts), dtype=np.int32) == step.state) & is_visit
         counts, weights = jnp.where(is_new, counts + 1, counts), jnp.where(is_new, weights + 1, weights)
         target = step.target(world.discount, entry(memory.value, step.next_state))
-        sums = sums + weights * jnp.where(step.is_last, target, step.reward)
+        sums = sums + weights * barrier(jnp.where(step.is_last, target, step.reward))
 
         due = jnp.where(step.is_last, counts, 0)
-        visits = None if memory.visits is None else memory.visits + due
         # So many returns move a value so many times as far, but never past their mean.
-        share = jnp.minimum(due.astype(world.dtype) * self.learning_rate.at(noise.time, visits), 1)
+        share = jnp.minimum(due.astype(world.dtype) * step_size, 1)
         value = memory.value + share * (sums / jnp.maximum(counts, 1).astype(world.dtype) - memory.value)
         pending = (jnp.where(step.is_last, 0, part) for part in (counts, sums, weights * world.discount))
-        return _Memory(value, visits, tuple(pending))
+        return memory._replace(value=value, pending=tuple(pending))
 
 
 class PredictionOptions(Options, total=False):
