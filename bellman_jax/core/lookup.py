@@ -113,7 +113,11 @@ def entry(table: jax.Array, *index: jax.Array) -> jax.Array:
 
 
 def with_entry(table: jax.Array, value: jax.Array, *index: jax.Array) -> jax.Array:
-    """`table` with `value` at one `index`, which may leave out the last axes."""
+    """`table` with `value` at one `index`, which may leave out the last axes.
+
+    What is read from the table for any other use must pass a `barrier` on its way to `value`. XLA may
+    otherwise read it again after the write, from a copy of the whole table.
+    """
     if jnp.issubdtype(table.dtype, jax.dtypes.prng_key):
         return table.at[index].set(value)
     write, position = _write if is_tuned() else _plain_write, _position(table, index) * value.size
@@ -126,7 +130,7 @@ def counted(
     """The table of `visits` after more to `index`, and that entry. Both are None if nothing is counted."""
     if visits is None:
         return None, None
-    count = entry(visits, *index) + jnp.asarray(by, visits.dtype)
+    count = barrier(entry(visits, *index) + jnp.asarray(by, visits.dtype))
     return with_entry(visits, count, *index), count
 
 

@@ -67,7 +67,7 @@ class _Rule:
         current, step_size, scales = row(table.rows, index), self.learning_rate.at(time, count), table.scale
         if scales is not None:
             error, scale = target.reward + target.discount * target.following - current, entry(scales, index)
-            scale += step_size * (self.head.mean(jnp.abs(error)) - scale)
+            scale = barrier(scale + step_size * (self.head.mean(jnp.abs(error)) - scale))
             # The median's direction is ½, so that a first visit takes it all the way.
             scales, step_size = with_entry(scales, scale, index), 2 * step_size * scale
         new = barrier(current + step_size * self.head.direction(current, target))

@@ -192,7 +192,7 @@ class Interaction(Process):
         step = Step(place.state, action, world.sign * outcome.reward, outcome.place.state, ended, cut & ~ended)
         if agent.looks_ahead:
             wanted = agent.act(world, carry.memory, step.next_state, noise)
-            step = step._replace(next_action=jnp.where(cut, wanted, world.dictated(outcome.place, wanted)))
+            step = step._replace(next_action=barrier(jnp.where(cut, wanted, world.dictated(outcome.place, wanted))))
         return step, outcome.place, world.step_faults(place, outcome) | agent.step_faults(world, step)
 
     def step(self, carry: _Carry, tally: Any, noise: Noise) -> tuple[_Carry, Any]:

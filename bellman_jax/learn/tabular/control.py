@@ -73,7 +73,9 @@ class TabularControl(Agent):
         return None if tables.visits is None else total(row(tables.visits, state)) + 1
 
     def _moved(self, tables: Tables, target: jax.Array, time: jax.Array, *index: jax.Array) -> Tables:
-        visits, count = counted(tables.visits, *index)
+        # The target may rest on the next state's visits. Unless the count rests on it, XLA copies their table.
+        is_visit = ~jnp.isnan(target) if any(rate.by_visits for rate in parts_of(self.exploration, Rate)) else 1
+        visits, count = counted(tables.visits, *index, by=is_visit)
         old = entry(tables.q, *index)
         return Tables(with_entry(tables.q, old + self.learning_rate.at(time, count) * (target - old), *index), visits)
 

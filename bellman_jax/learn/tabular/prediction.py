@@ -99,7 +99,7 @@ class _NStepTd(_Td):
         )
         # The end of an episode completes every return, and otherwise only the oldest is complete.
         is_complete = step.is_last | (np.arange(self.n) == 0)
-        target = step.target(world.discount, entry(memory.value, step.next_state))
+        target = barrier(step.target(world.discount, entry(memory.value, step.next_state)))
         sums = sums + weights * jnp.where(is_complete, target, step.reward)
         weights = jnp.where(is_complete, 0, weights * world.discount)
         is_due, state = states[0] >= 0, jnp.maximum(states[0], 0)
