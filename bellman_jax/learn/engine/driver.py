@@ -23,7 +23,7 @@ from bellman_jax.learn.runs import Curves, Run, State
 from bellman_jax.models.member import Faults
 
 # A CPU takes this many members at a time, or as many as fit in so many bytes.
-_LANES = 64
+_LANES = 32
 _BYTES_IN_LANES = 1 << 27
 _LARGE_FOOTPRINT = 1 << 20
 _LARGE_CARRY = 1 << 16
