@@ -1,6 +1,7 @@
 """Batches, curves, continued runs and JAX's transforms."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -143,6 +144,17 @@ def test_memory_grows_neither_with_the_steps_nor_with_a_shared_table():
     rewards = mdp.replace(reward=np.zeros((64, 200, 4)))
     run = jax.jit(lambda mdp: learn.q_learning(0, mdp, 10**9, 0.1, record_every=10**8).q)
     assert run.lower(rewards).compile().memory_analysis().temp_size_in_bytes < 6 * mdp.transitions.nbytes
+
+
+@pytest.mark.usefixtures("unoptimized")
+def test_a_step_copies_no_table():
+    mdp = bj.MDP.sparse(np.zeros((1001, 3, 1), int), np.ones((1001, 3, 1)), np.zeros((1001, 3)), 0.9)
+    run = jax.jit(lambda keys, mdp: learn.sarsa(keys, mdp, 10, epsilon=learn.ByVisits()).q)
+    for keys in (KEYS[0], KEYS[:3]):
+        blocks = run.lower(keys, mdp).compile().as_text().split("\n\n")
+        loops = [block for block in blocks if re.match(r"%\S*region", block)]
+        assert any(re.search(r"\[(3003|9009)\]", block) for block in loops)
+        assert not re.findall(r"\[(?:3003|9009|3,3003)\]\S* copy\(", "".join(loops))
 
 
 def test_a_run_whose_every_input_is_a_constant_compiles():
