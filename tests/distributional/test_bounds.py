@@ -4,10 +4,12 @@ import dataclasses
 
 import numpy as np
 import pytest
+from distributional_cases import coin
 from stress_distributions import SOUND, Trial, run
 
 import bellman_jax as bj
 from bellman_jax import distributional as dist
+from bellman_jax.distributional.solvers import methods
 
 SLICE = (
     Trial("quantile", "float32", "sparse", "policy", 11),  # Merges sorted runs.
@@ -40,3 +42,9 @@ def test_a_ring_that_mixes_slowly_takes_few_backups():
     np.put_along_axis(chain, next_state[:, 0], np.asarray(mdp.table.probability[:, 0]), 1)
     value = np.linalg.solve(np.eye(states) - 0.999 * chain, np.asarray(mdp.reward[:, 0]))
     np.testing.assert_allclose(returns.mean(), value, rtol=1e-8)
+
+
+def test_a_krylov_step_that_wipes_out_all_mass_is_not_taken_for_the_answer(monkeypatch):
+    monkeypatch.setattr(methods, "correction", lambda operator, residual, *_: 0 * residual - 1)
+    returns = dist.categorical(coin(0.9), action=[0], num_atoms=13)
+    np.testing.assert_allclose([returns.probabilities.sum(), returns.mean()[0]], [1, 5], atol=1e-7)

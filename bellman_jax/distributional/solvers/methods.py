@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from bellman_jax.core.loops import while_loop
-from bellman_jax.core.reductions import largest, magnitude, unit_roundoff
+from bellman_jax.core.reductions import largest, magnitude, row_sum, unit_roundoff
 from bellman_jax.distributional.backups.categorical import CategoricalOperator
 from bellman_jax.distributional.backups.quantile import QuantileOperator, Selection
 from bellman_jax.distributional.ordering import argsort, permuted
@@ -37,7 +37,10 @@ class CategoricalMethod(Method):
     def sweep(self, table: jax.Array) -> Sweep:
         table, atoms = normalized(table), self._operator.atoms
         image = self._operator(table)
-        return Sweep(table, image, self._operator.distance(image, table), self._noise, jnp.sqrt(atoms[-1] - atoms[0]))
+        # A leap that fails can leave rows without mass. A backup keeps those as they are, though they are no answer.
+        is_empty = self._operator.backup.is_used & (row_sum(table) < 0.5)
+        residual = jnp.where(is_empty.any(), jnp.inf, self._operator.distance(image, table))
+        return Sweep(table, image, residual, self._noise, jnp.sqrt(atoms[-1] - atoms[0]))
 
     def walk(self, sweep: Sweep, most: jax.Array) -> tuple[jax.Array, jax.Array]:
         count = jnp.minimum(most, _BACKUPS_PER_WALK)
