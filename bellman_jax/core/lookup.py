@@ -81,7 +81,7 @@ def _write(table: jax.Array, values: jax.Array, indices: jax.Array) -> jax.Array
     if not indices.ndim:
         return _plain_write(table, values, indices)
     runs = (values.reshape(indices.size, -1), indices.ravel())
-    return lax.scan(lambda table, run: (_plain_write(table, *run), None), table, runs, unroll=8)[0]
+    return lax.scan(lambda table, run: (_plain_write(table, *run), None), table, runs)[0]
 
 
 @_write.def_vmap

@@ -95,7 +95,7 @@ def _first_past(passed: jax.Array, levels: int) -> jax.Array:
         return jnp.where(take(passed.ravel(), (further - 1) * lists + column) <= level, further, row), None
 
     strides = 2 ** np.arange((length - 1).bit_length(), dtype=np.int32)[::-1]
-    return lax.scan(halve, varying(0 * level, passed[0, 0] < 0), strides)[0]
+    return lax.scan(halve, varying(0 * level, passed[0, 0] < 0), jnp.asarray(strides))[0]
 
 
 def _of_own_points(quantiles: jax.Array, outcomes: _Outcomes) -> tuple[jax.Array, jax.Array]:
