@@ -146,6 +146,7 @@ def test_memory_grows_neither_with_the_steps_nor_with_a_shared_table():
     assert run.lower(rewards).compile().memory_analysis().temp_size_in_bytes < 6 * mdp.transitions.nbytes
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="reads the program of a CPU")
 @pytest.mark.usefixtures("unoptimized")
 def test_a_step_copies_no_table():
     mdp = bj.MDP.sparse(np.zeros((1001, 3, 1), int), np.ones((1001, 3, 1)), np.zeros((1001, 3)), 0.9)

@@ -17,6 +17,7 @@ from bellman_jax.distributional.solvers.krylov import correction
 from bellman_jax.distributional.statistics import normalized
 
 _BACKUPS_PER_WALK = 15
+# A leap that leaves more than this share of the residual has stalled.
 _ENOUGH_PROGRESS = 1e-2
 
 
