@@ -8,7 +8,7 @@ import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.plot.canvas import PLAIN, Axes, axes_or_new, heat_map, name_ticks, on_host
-from bellman_jax.problems.grids import MOVES, _read_map
+from bellman_jax.problems.grids import MOVES, read_map
 from bellman_jax.solvers.solution import FiniteSolution
 
 _DIRECTIONS = dict(zip(("up", "right", "down", "left"), map(tuple, MOVES), strict=True))
@@ -116,7 +116,7 @@ def _read_layout(layout: Any) -> tuple[np.ndarray, Sequence[str], str]:
         return np.broadcast_to(".", layout), (), ""
     if not all(isinstance(row, str) for row in layout):
         raise TypeError(f"layout must be (height, width), rows of text, or a Gymnasium environment; got {layout!r}")
-    return _read_map(layout, set("".join(layout))), (), ""
+    return read_map(layout, set("".join(layout))), (), ""
 
 
 def _as_steps(moves: Sequence[Any]) -> np.ndarray:

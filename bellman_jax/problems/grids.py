@@ -8,7 +8,7 @@ import numpy as np
 from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.core.pytrees import Shape
 from bellman_jax.models.mdp import MDP
-from bellman_jax.problems.random import Key, draw
+from bellman_jax.problems.random import Key, draw, uniform
 
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 _REWARDS = {"G": 1.0, "H": 0.0}
@@ -60,7 +60,7 @@ def grid_world(
         exits: the symbols on which an episode ends.
     """
     paid = _REWARDS | dict(rewards or {})
-    cells = _read_map(layout, set(".F#S" + exits) | paid.keys())
+    cells = read_map(layout, set(".F#S" + exits) | paid.keys())
     next_state, probability = grid_moves(cells == "#", slip)
     symbols = cells.ravel()
     landing = np.full(symbols.size, float(step_reward))
@@ -78,7 +78,8 @@ def grid_world(
     )
 
 
-def _read_map(layout: str | Sequence[str], known: set[str]) -> np.ndarray:
+def read_map(layout: str | Sequence[str], known: set[str]) -> np.ndarray:
+    """The [height, width] symbols of a text map, once each is `known`."""
     lines = layout.splitlines() if isinstance(layout, str) else layout
     rows = [row for line in lines if (row := "".join(line.split()))]
     if not rows:
@@ -115,5 +116,5 @@ def random_maze(
 
 
 def _cell_rewards(key: jax.Array, shape: Shape, dtype: np.dtype) -> tuple[jax.Array]:
-    cost = jax.random.uniform(key, (shape[0] * shape[1], 1), dtype).at[-1].set(0)
+    cost = uniform(key, (shape[0] * shape[1], 1), dtype).at[-1].set(0)
     return (-cost.repeat(len(MOVES), axis=1),)
