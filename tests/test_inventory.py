@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from reference import dense_values
@@ -60,6 +61,31 @@ def test_hendrix_at_a_shelf_life_of_three_equals_a_sum_over_customers():
                 revenue = min(for_a + switched, sum(a)) + 2 * min(for_b, sum(b))
                 expected += of_a[for_a] * of_b[for_b] * share * (revenue + ahead)
         np.testing.assert_allclose(found[a + b], expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("make", "at"),
+    [
+        (lambda scale: bj.problems.de_moor(1, max_order=2, max_demand=3, demand_scale=scale), 0.7),
+        (lambda share: bj.problems.hendrix(2, (2, 4 * share), (1, 1), substitution=share, max_demand=4), 0.3),
+    ],
+)
+def test_a_traced_parameter_gives_the_same_model_and_its_slope(make, at):
+    def backup(parameter):
+        mdp = make(parameter)
+        return bj.q_values(mdp, np.arange(mdp.num_states, dtype=float))
+
+    found, slope = jax.jit(lambda parameter: jax.jvp(backup, (parameter,), (1.0,)))(at)
+    np.testing.assert_allclose(found, backup(at), rtol=1e-10)
+    np.testing.assert_allclose(slope, (backup(at + 1e-6) - backup(at - 1e-6)) / 2e-6, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"mean_demands": (2, 2, 2)}, {"mean_demands": (-1, 2)}, {"prices": 1}, {"substitution": [0.1, 0.2]}]
+)
+def test_hendrix_names_a_wrong_argument(wrong):
+    with pytest.raises(ValueError, match=f"^{next(iter(wrong))} must"):
+        bj.problems.hendrix(**wrong)
 
 
 def test_aiyagari_equals_its_dense_table():

@@ -9,6 +9,7 @@ import numpy as np
 from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.models.lean import LeanMDP
 from bellman_jax.models.mdp import MDP
+from bellman_jax.problems.parameters import as_floats
 
 
 def aiyagari(
@@ -28,8 +29,7 @@ def aiyagari(
     `MDP.from_post_decision`.
     """
     grid = np.linspace(0, 18, assets) if np.ndim(assets) == 0 else assets
-    given = (grid, interest, wage, productivity, switching)
-    params = [part.astype(float) if isinstance(part, jax.Array) else np.asarray(part, float) for part in given]
+    params = [as_floats(part) for part in (grid, interest, wage, productivity, switching)]
 
     def decide(params: Any, state: jax.Array, saved: jax.Array) -> tuple[Any, jax.Array]:
         grid, (interest, wage), productivity = params[0], jnp.broadcast_arrays(*params[1:3]), params[3]

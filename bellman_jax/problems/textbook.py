@@ -1,12 +1,11 @@
 """Small models with known solutions."""
 
-import math
-
 import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.models.mdp import MDP
 from bellman_jax.problems.grids import grid_moves
+from bellman_jax.problems.parameters import capped_poisson
 
 
 def _deterministic(next_state: ArrayLike, reward: ArrayLike, discount: ArrayLike, terminal: ArrayLike = None) -> MDP:
@@ -44,6 +43,8 @@ def forest(
 
     The oldest forest pays `wait_reward` or `cut_reward`. Cutting at any other age but 0 pays 1.
     """
+    if num_ages < 1:
+        raise ValueError(f"num_ages must be at least 1; got {num_ages}")
     next_state = np.zeros((num_ages, 2, 2), int)
     next_state[:, 0, 0] = np.minimum(np.arange(1, num_ages + 1), num_ages - 1)
     reward = np.zeros((num_ages, 2))
@@ -87,13 +88,7 @@ def _site(capacity: int, requests: float, returns: float) -> tuple[np.ndarray, n
     """For each morning's stock: the distribution of the evening's, and the mean number of cars rented."""
     after_rentals, after_returns = np.zeros((2, capacity + 1, capacity + 1))
     for cars in range(capacity + 1):
-        after_rentals[cars, : cars + 1] = _capped_poisson(requests, cars)[::-1]
-        after_returns[cars, cars:] = _capped_poisson(returns, capacity - cars)
+        after_rentals[cars, : cars + 1] = capped_poisson(np, requests, cars)[::-1]
+        after_returns[cars, cars:] = capped_poisson(np, returns, capacity - cars)
     stock = np.arange(capacity + 1)
     return after_rentals @ after_returns, stock - after_rentals @ stock
-
-
-def _capped_poisson(mean: float, cap: int) -> np.ndarray:
-    """The distribution of `min(X, cap)` for a Poisson X."""
-    head = [math.exp(k * math.log(mean) - mean - math.lgamma(k + 1)) for k in range(cap)]
-    return np.array([*head, max(1 - math.fsum(head), 0)])

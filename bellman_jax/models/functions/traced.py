@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
 
 from bellman_jax.core.inputs import common_batch
 from bellman_jax.core.pytrees import Batch, array, boxed, is_concrete, pytree, static
@@ -54,7 +53,7 @@ class Traced:
         leaves, structure = jax.tree.flatten(params)
         with jax.ensure_compile_time_eval():
             arrays = {
-                place: jnp.array(leaf) if isinstance(leaf, np.ndarray) else jnp.asarray(leaf)
+                place: _on_device(leaf)
                 for place, leaf in enumerate(leaves)
                 if isinstance(leaf, jax.Array | np.ndarray | np.floating | float)
             }
@@ -68,7 +67,7 @@ class Traced:
         with jax.default_matmul_precision("default" if jax.default_backend() == "cpu" else "highest"):
             closed = jax.make_jaxpr(flat)(arrays, *arguments)
         with jax.ensure_compile_time_eval():
-            closure = [leaf if isinstance(leaf, jax.Array) else jnp.array(leaf) for leaf in closed.consts]
+            closure = [_on_device(leaf) for leaf in closed.consts]
         inputs = [*closure, *arrays.values()]
         shapes = {
             f"result {place + 1}": output.shape[: output.ndim - rank]
@@ -80,6 +79,8 @@ class Traced:
 
     def __call__(self, *arguments: jax.Array) -> list[jax.Array]:
         """One member's outputs."""
+        from jax.extend import core  # Slow to import.
+
         inputs = zip([*(box.entries for box in self.inputs), *arguments], self.program.jaxpr.in_avals, strict=True)
         # A model's floats are cast when it meets wider values, and the program keeps its own types.
         cast = [given if given.dtype == kind.dtype else given.astype(kind.dtype) for given, kind in inputs]
@@ -131,6 +132,13 @@ class Traced:
         return _roundings(jaxpr, [jaxpr.invars[len(self.inputs)]])
 
 
+def _on_device(leaf: Any) -> jax.Array:
+    """A copy that later writes cannot reach. `jnp.array` would compile a program for each shape."""
+    if isinstance(leaf, jax.Array):
+        return leaf
+    return jax.device_put(leaf if isinstance(leaf, float) else np.array(leaf))
+
+
 def _program(closed: Any, ranks: tuple[int, ...]) -> Program:
     """The program that takes what `closed` closes over as arguments, and so holds no array or tracer of a user."""
     jaxpr, split = closed.jaxpr, len(closed.consts)
@@ -144,6 +152,8 @@ def _program(closed: Any, ranks: tuple[int, ...]) -> Program:
 
 def _roundings(jaxpr: Any, sources: Sequence[Any]) -> int:
     """The longest chain of roundings from any of the `sources` to an output."""
+    from jax.extend import core
+
     depth = dict.fromkeys(sources, 0)
     for step in jaxpr.eqns:
         if reached := [depth[var] for var in step.invars if not isinstance(var, core.Literal) and var in depth]:
