@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from bellman_jax.core.inputs import ArrayLike, as_array, batch_axes, float_dtype, to_device
 from bellman_jax.core.pytrees import Shape, is_concrete
+from bellman_jax.core.reductions import row_sum, take
 from bellman_jax.models.faults import first
 
 
@@ -148,17 +149,30 @@ def _points(grid: Grid) -> jax.Array:
     return jnp.stack(jnp.meshgrid(*axes, indexing="ij"), -1).reshape(-1, grid.ndim)
 
 
+def _cell(axis: jax.Array, x: jax.Array) -> jax.Array:
+    """The last cell that begins at or below each `x`, or else the first. `jnp.searchsorted` is several times slower."""
+    strides, count = [], len(axis) - 1
+    while count > 1:
+        strides.append(count // 2)
+        count -= count // 2
+
+    def halve(cell: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
+        return jnp.where(take(axis, cell + stride) <= x, cell + stride, cell), None
+
+    return jax.lax.scan(halve, jnp.zeros_like(x, np.int32), jnp.asarray(strides, np.int32))[0]
+
+
 def _locate(axis: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The cell of each `x`, and how far through it that lies."""
     x = x.astype(axis.dtype)
-    cell = jnp.clip(jnp.searchsorted(axis, x, side="right", method="scan_unrolled") - 1, 0, len(axis) - 2)
+    cell = _cell(axis, jax.lax.stop_gradient(x))
     # Unlike `clip`, this keeps the whole derivative on the grid's edge.
     x = jnp.where(x < axis[0], axis[0], jnp.where(x > axis[-1], axis[-1], x))
-    low, high = axis[cell], axis[cell + 1]
+    low, high = take(axis[:-1], cell), take(axis[1:], cell)
     share = (x - low) / (high - low)
     # A GPU's division is approximate. A share must not pass 1, and a node must weigh exactly 1.
     excess = jnp.where((share > 1) | (x == high), share - 1, 0)
-    return cell.astype(np.int32), share - jax.lax.stop_gradient(excess)
+    return cell, share - jax.lax.stop_gradient(excess)
 
 
 @jax.jit
@@ -190,4 +204,4 @@ def _interpolate(grid: Grid, table: jax.Array, point: jax.Array, axis: int) -> j
     # Kept apart so that an infinity reaches neither the corners of no weight nor derivatives.
     is_finite = jnp.isfinite(entries)
     infinite = jnp.where(~is_finite & (weight > 0), jax.lax.stop_gradient(entries), 0)
-    return (weight * jnp.where(is_finite, entries, 0) + infinite).sum(axis + state.ndim - 1)
+    return row_sum(jnp.moveaxis(weight * jnp.where(is_finite, entries, 0) + infinite, axis + state.ndim - 1, -1))

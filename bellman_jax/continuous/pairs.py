@@ -68,8 +68,8 @@ class Pairs:
     def tabulate(self, function: Function, assemble: Callable[..., Tables], width: int) -> tuple[Any, Tables]:
         """The results of `map`, and the tables, with `width` outcomes in a row, that `assemble` makes of them."""
         count = self.grid.num_states * len(self.actions) * width
-        # An outcome is a state and a probability, and as much again while it is made and checked.
-        needed = 2 * count * (4 + self.grid.dtype.itemsize)
+        # An outcome is a state and a probability, and twice as much again while it is made and checked.
+        needed = 3 * count * (4 + self.grid.dtype.itemsize)
         require(needed, f"a table of {count:,} outcomes", f"use a coarser grid or fewer {self.noun}s")
         results = self.map(function)
         if not is_concrete(results):

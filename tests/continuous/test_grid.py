@@ -11,7 +11,7 @@ LINE = (0.0, 1.0, 3.0)
 
 
 @settings(max_examples=20)
-@given(st.sampled_from([(5,), (4, 2, 3)]), st.integers(0, 2**31))
+@given(st.sampled_from([(14,), (4, 2, 3)]), st.integers(0, 2**31))
 def test_interpolation_agrees_with_scipy_on_uneven_grids(shape, seed):
     rng = np.random.default_rng(seed)
     axes = [rng.normal() + rng.uniform(0.01, 2, size).cumsum() for size in shape]
