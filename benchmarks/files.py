@@ -38,7 +38,9 @@ def tables(count: int) -> Iterator[tuple[str, pd.DataFrame]]:
     for suffix, rows in (("", table), (", short cells", short), (", shuffled", shuffled)):
         yield f"numbers{suffix}", rows
         yield f"names{suffix}", named(rows)
-    yield "names, one for each 4 rows", named(random_table(count, 2, 2))
+    many = named(random_table(count, 2, 2))
+    yield "names, one for each 4 rows", many
+    yield "the same, short cells", many.assign(probability=0.5, reward=(3 * many["reward"]).astype(int))
 
 
 def timed(work: Callable[[], object]) -> float:

@@ -1,12 +1,11 @@
 """A model as a flat list of transitions on the host: the form that other tools and files have in common."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from bellman_jax.core.host import num_cores
+from bellman_jax.core.host import on_all_cores
 from bellman_jax.core.pytrees import is_concrete
 from bellman_jax.models.lean import NO_ROOM, LeanMDP
 from bellman_jax.models.mdp import MDP
@@ -32,8 +31,13 @@ class Transitions(NamedTuple):
         """The rows at `index`."""
         if len(index) < _WORTH_THREADS:
             return Transitions(*(field[index] for field in self))
-        with ThreadPoolExecutor(num_cores()) as pool:
-            return Transitions(*pool.map(lambda field: field[index], self))
+        fields = list(self)
+
+        def gather(place: int) -> None:
+            fields[place] = fields[place][index]
+
+        on_all_cores(gather, len(fields))
+        return Transitions(*fields)
 
     def by_pair(self, num_states: int, num_actions: int) -> tuple["Transitions", np.ndarray, np.ndarray]:
         """The rows in order of state and action, with the [S, A] place of each pair's first row, and their number."""

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from bellman_jax.convert.transitions import Transitions
 from bellman_jax.files.faults import RowError, at_lines, quoted, refuse
-from bellman_jax.files.labels import BLANK, encoded, read_labels
+from bellman_jax.files.labels import BLANK, read_labels
 from bellman_jax.files.rows import Request, check_size, model_of_rows
 from bellman_jax.files.sheet import Sheet
 from bellman_jax.files.text import Cells, any_number, as_numbers, matches, read_utf8
@@ -49,7 +49,6 @@ def read_csv(path: Path, request: Request, decimal: str | None, as_names: bool) 
 
     with at_lines(sheet.line_of):
         columns, decimal = _read_columns(sheet, decimal, as_names)
-        columns |= encoded({column: columns[column] for column in (*_STATES, "action")})
         states = read_labels({column: columns[column] for column in _STATES}, decimal, as_names)
         actions = read_labels({"action": columns["action"]}, decimal, as_names)
         for column, index in zip(_STATES, states.columns, strict=True):

@@ -2,13 +2,13 @@
 
 import unicodedata
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bellman_jax.core.host import num_cores, on_all_cores
 from bellman_jax.files.faults import RowError, quoted, refuse
 from bellman_jax.files.spreadsheets import TEXT_MARK, as_text
 from bellman_jax.files.text import Cells, as_numbers, as_whole_numbers, matches, plain_number
@@ -16,6 +16,7 @@ from bellman_jax.models.pairs import MOST_PAIRS
 
 BLANK = -1
 
+_WORTH_A_THREAD = 1 << 15
 _AS_NAMES = "; to read the cells as names, pass names=True"
 _SPREADSHEET_ERROR = r"#(?:N/A|NAME\?|(?:REF|VALUE|NUM|NULL|DIV/0|SPILL)!)"
 
@@ -32,37 +33,45 @@ class Labels(NamedTuple):
         return 1 + max(0, *(int(column.max()) for column in self.columns))
 
 
-def encoded(columns: dict[str, Cells]) -> dict[str, Cells]:
-    """Each column as one array. One of text becomes its distinct spellings and an index into them, on its own core."""
-
-    def encode(cells: Cells) -> Cells:
-        if not pa.types.is_string(cells.type):
-            return cells.combine_chunks()
-        chunks = cells.dictionary_encode().chunks  # They share their dictionary.
-        indices = pa.concat_arrays([chunk.indices for chunk in chunks])
-        return pa.DictionaryArray.from_arrays(indices, chunks[-1].dictionary, safe=False)
-
-    with ThreadPoolExecutor(len(columns)) as pool:
-        return dict(zip(columns, pool.map(encode, columns.values()), strict=True))
-
-
 def read_labels(columns: dict[str, Cells], decimal: str, as_names: bool) -> Labels:
-    """Numbers the cells of `encoded` columns that share their labels. Names count in order of their first use."""
+    """Numbers the cells of columns that share their labels. Names count in order of their first use."""
     (what, first), *others = columns.items()
-    if not pa.types.is_dictionary(first.type):
+    if not pa.types.is_string(first.type):
         return Labels(
             [as_whole_numbers(np.asarray(cells), own, MOST_PAIRS, _AS_NAMES) for own, cells in columns.items()], None
         )
-    spellings, codes = first.dictionary, [np.asarray(first.indices)]
+    spellings, places = _encoded(first)
+    in_first_column, codes = len(spellings), [places]
     for _, cells in others:
-        merged = pa.concat_arrays([spellings, cells.dictionary]).dictionary_encode()
-        codes.append(np.asarray(merged.indices)[len(spellings) :].take(cells.indices))
-        spellings = merged.dictionary
+        codes.append(places := _places(cells, spellings))
+        if (is_new := places < 0).any():
+            new, own = _encoded(cells.filter(is_new))
+            places[is_new], spellings = len(spellings) + own, pa.concat_arrays([spellings, new])
     try:
-        index, names = _read_spellings(spellings, len(first.dictionary), decimal, as_names, what)
+        index, names = _read_spellings(spellings, in_first_column, decimal, as_names, what)
     except RowError as error:
         raise RowError(int((np.stack(codes) == error.row).any(0).argmax()), str(error)) from None
     return Labels(codes if index is None else [index[own] for own in codes], None if names is None else tuple(names))
+
+
+def _encoded(cells: Cells) -> tuple[Cells, np.ndarray]:
+    """The distinct spellings, and the place of each cell among them."""
+    chunks = cells.dictionary_encode().chunks  # They share their dictionary.
+    return chunks[-1].dictionary, np.concatenate([chunk.indices for chunk in chunks])
+
+
+def _places(cells: Cells, spellings: Cells) -> np.ndarray:
+    """The place of each cell among `spellings`, or -1."""
+    places = np.empty(len(cells), np.int32)
+    # Each part hashes all the spellings again, so none is shorter than they are.
+    size = max(-(-len(cells) // num_cores()), len(spellings), _WORTH_A_THREAD)
+
+    def look_up(part: int) -> None:
+        own = slice(part * size, (part + 1) * size)
+        places[own] = pc.index_in(cells[own], spellings).fill_null(-1)
+
+    on_all_cores(look_up, -(-len(cells) // size))
+    return places
 
 
 def _read_spellings(

@@ -166,3 +166,11 @@ def test_saving_lists_long_rows_and_keeps_names_from_being_formulas(tmp_path):
     with pytest.raises(ValueError, match="single model"):
         bj.save(path, bj.stack([mdp, mdp]))
     assert outcomes(bj.load(path)) == outcomes(mdp)
+
+
+def test_names_of_a_long_table_count_in_order_of_first_use(load):
+    """Long enough for several threads. Half of the successors are terminal, and have no row."""
+    target = np.random.default_rng(0).integers(140_000, size=70_000)
+    mdp = load(HEADER + "".join(f"s{state},go,s{goal},1,0\n" for state, goal in enumerate(target)))
+    assert mdp.state_names == tuple(f"s{state}" for state in dict.fromkeys([*range(70_000), *target]))
+    assert [mdp.state_names[state] for state in np.ravel(mdp.next_state)[:70_000]] == [f"s{goal}" for goal in target]
