@@ -73,6 +73,12 @@ def on_host(array: Any) -> np.ndarray:
     return np.asarray(array, float)
 
 
+def run_starts(count: int, most: int) -> np.ndarray:
+    """Where each of at most `most` nearly equal runs of `range(count)` starts."""
+    runs = min(count, most)
+    return np.arange(runs) * count // runs
+
+
 def finite_range(values: np.ndarray) -> tuple[float, float]:
     """Distinct limits for a colour scale that covers the finite `values`."""
     finite = values[np.isfinite(values)]

@@ -7,9 +7,10 @@ import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.learn.runs import Curves, Run
-from bellman_jax.plot.canvas import Axes, add_legend, axes_or_new, by_name, name_ticks, on_host
+from bellman_jax.plot.canvas import Axes, add_legend, axes_or_new, by_name, name_ticks, on_host, run_starts
 from bellman_jax.solvers.iterates import Iterates
 
+_BAND_RUNS = 1000
 _RECORDS = {
     "error": "largest error",
     "regret": "regret",
@@ -117,7 +118,7 @@ def learning_curves(
             middle = np.nanmean(seeds, 0) if center == "mean" else median
         (line,) = ax.plot(places, middle)
         if band and len(seeds) > 1:
-            ax.fill_between(places, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+            ax.fill_between(*_envelope(places, low, high), color=line.get_color(), alpha=0.2, linewidth=0)
         if name is not None:
             named.append((line, name))
     if ax.get_xscale() == "linear":
@@ -134,6 +135,16 @@ def _quantiles(seeds: np.ndarray, levels: list[float]) -> np.ndarray:
     below, above = (np.take_along_axis(ranked, whole(rank).astype(int), 0) for whole in (np.floor, np.ceil))
     with np.errstate(invalid="ignore"):
         return np.where(below == above, below, below + rank % 1 * (above - below))
+
+
+def _envelope(places: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A band of few corners that covers this one. Matplotlib simplifies a long line, but not a polygon."""
+    if (count := len(places)) <= 4 * _BAND_RUNS:
+        return places, low, high
+    # The runs are narrow on a log scale too.
+    starts = np.union1d(run_starts(count, _BAND_RUNS), np.geomspace(1, count - 1, _BAND_RUNS).astype(int))
+    ends = np.stack([starts, np.append(starts[1:], count) - 1], 1).ravel()
+    return places[ends], np.fmin.reduceat(low, starts).repeat(2), np.fmax.reduceat(high, starts).repeat(2)
 
 
 def _has(curves: Curves, record: str) -> bool:

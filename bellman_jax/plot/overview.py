@@ -13,6 +13,7 @@ from bellman_jax.plot.canvas import (
     heat_map,
     name_ticks,
     on_host,
+    run_starts,
     subplots,
 )
 from bellman_jax.solvers.solution import FiniteSolution, Solution
@@ -73,16 +74,10 @@ def _count_actions(solution: Any) -> int:
     return len(solution.action_names or ()) or int(np.max(solution.action, initial=0)) + 1
 
 
-def _starts(count: int, most: int) -> np.ndarray:
-    """Where each of at most `most` nearly equal runs of `range(count)` starts."""
-    runs = min(count, most)
-    return np.arange(runs) * count // runs
-
-
 def _by_state(ax: Axes, values: np.ndarray, title: str) -> None:
     count = len(values)
     finite = np.where(np.isfinite(values), values, np.nan)
-    starts = _starts(count, _MOST_COLUMNS)
+    starts = run_starts(count, _MOST_COLUMNS)
     middles = (starts + np.append(starts[1:], count) - 1) / 2
     if count <= MOST_NAMES:
         ax.bar(middles, finite)
@@ -107,12 +102,11 @@ def _by_state(ax: Axes, values: np.ndarray, title: str) -> None:
 def _policy(ax: Axes, action: np.ndarray, mixed: Any, num_actions: int, names: Names) -> None:
     """The probability of each action, averaged over the states that share a column."""
     num_states = len(action)
-    columns, rows = _starts(num_states, _MOST_COLUMNS), _starts(num_actions, _MOST_ROWS)
+    columns, rows = run_starts(num_states, _MOST_COLUMNS), run_starts(num_actions, _MOST_ROWS)
     if mixed is None:
         (state,) = np.nonzero(action >= 0)
-        weights = np.histogram2d(state, action[state], (np.append(columns, num_states), np.append(rows, num_actions)))[
-            0
-        ]
+        edges = np.append(columns, num_states), np.append(rows, num_actions)
+        weights = np.histogram2d(state, action[state], edges)[0]
     else:
         weights = np.add.reduceat(np.add.reduceat(np.asarray(mixed), columns, axis=0, dtype=float), rows, axis=1)
     share = weights.T / np.diff(columns, append=num_states)
@@ -130,7 +124,7 @@ def _by_time(value_ax: Axes, action_ax: Axes, solution: Any, num_actions: int, n
     from matplotlib import colormaps
 
     horizon, num_states = solution.action.shape
-    shown = np.ix_(_starts(horizon, _MOST_ROWS), _starts(num_states, _MOST_COLUMNS))
+    shown = np.ix_(run_starts(horizon, _MOST_ROWS), run_starts(num_states, _MOST_COLUMNS))
     layout = {"aspect": "auto", "origin": "lower", "extent": (-0.5, num_states - 0.5, -0.5, horizon - 0.5)}
     heat_map(value_ax, np.asarray(solution.value)[shown].astype(float), "value", **layout)
     mixed = solution.mixed_policy

@@ -143,6 +143,16 @@ def test_learning_curves_show_the_median_and_band_without_nan():
     assert all(f">{name}<" in picture for name in NAMES)
 
 
+def test_a_long_band_has_few_corners_and_keeps_a_spike():
+    seeds = np.zeros((2, 100_000))
+    seeds[1, 54_321] = 7
+    corners = bj.plot.learning_curves(seeds, band=1).collections[0].get_paths()[0].vertices
+    assert len(corners) < 10_000
+    assert (corners[:, 0].min(), corners[:, 0].max()) == (1, 100_000)
+    peak = corners[corners[:, 1] == 7, 0]
+    assert 54_200 < peak.min() <= 54_322 <= peak.max() < 54_450
+
+
 def test_seeds_that_diverged_count():
     assert bj.plot.learning_curves([[1, 1], [2, np.inf], [3, np.inf]]).lines[0].get_ydata().tolist() == [2, np.inf]
 
