@@ -51,6 +51,14 @@ def test_a_new_process_solves_a_float32_model_in_float64(run):
     assert float(re.search(r"error bound +(\S+)", table)[1]) < 1e-7
 
 
+def test_a_new_process_reads_and_draws_a_table_without_pandas(run):
+    line = "-X importtime -m bellman_jax solve model.csv --horizon 2 --first-step --format csv --plot values.svg"
+    done = subprocess.run([sys.executable, *line.split()], capture_output=True, text=True, check=True)
+    assert done.stdout == "state,value,action\na,2.0,left\nb,4.0,right\n"
+    assert "pyarrow.lib" in done.stderr
+    assert "pandas.core" not in done.stderr
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [

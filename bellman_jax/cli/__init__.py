@@ -1,6 +1,7 @@
 """The `bellman-jax` command."""
 
 import argparse
+import contextlib
 import io
 import os
 import re
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from bellman_jax.cli import random_batch, solve_file
+from bellman_jax.cli.process import short_lived
 from bellman_jax.cli.terminal import printable
 
 # How the library's advice reads on a command line.
@@ -43,10 +45,15 @@ def _describe(error: Exception) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the command, and returns its exit status."""
+    """Runs the command, and returns its exit status. Without `argv`, this process is the command's own."""
+    with short_lived() if argv is None else contextlib.nullcontext():
+        return _run(argv)
+
+
+def _run(argv: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = _parser().parse_args(argv)
+    arguments = _parser().parse_args(argv, argparse.Namespace(owns_process=argv is None))
     try:
         arguments.run(arguments)
         sys.stdout.flush()

@@ -13,19 +13,19 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
-from bellman_jax import plot
 from bellman_jax.cli.criteria import Answer, answer
 from bellman_jax.cli.report import WRITERS, columns_of
 from bellman_jax.cli.terminal import positive
 from bellman_jax.files.archive import write_archive
 from bellman_jax.files.atomic import replacing
 from bellman_jax.files.storage import load
-from bellman_jax.files.stored_solutions import store_solution
 from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP
 from bellman_jax.solvers.iteration.methods import METHODS
 
 _PICTURES = (".png", ".svg", ".pdf")
+# Up to here the hardest model, a chain that takes a sweep for each state, loses no more than compiling gains.
+_FEW_ENTRIES, _USUAL_SWEEPS = 20_000, 1000
 _DESCRIPTION = """\
 Solves the model in FILE in float64. Prints each state's optimal value and action,
 and a true bound on the values' error. FILE is one of these:
@@ -117,6 +117,8 @@ def _run(arguments: argparse.Namespace) -> None:
         raise ValueError("--plot draws the solution of a single MDP, and not of a batch or a game")
     if arguments.plot and importlib.util.find_spec("matplotlib") is None:  # Known before a long solve.
         raise ImportError('--plot needs Matplotlib: pip install "bellman-jax[plot]"')
+    if arguments.owns_process and _is_quick(model, arguments):
+        jax.config.update("jax_disable_most_optimizations", True)
 
     # A folder that is missing shows before the work, and no file is replaced until all are complete.
     with contextlib.ExitStack() as files:
@@ -125,6 +127,8 @@ def _run(arguments: argparse.Namespace) -> None:
         if picture:
             _draw(found.solution, picture, arguments.plot.suffix)
         if output and form == "npz":
+            from bellman_jax.files.stored_solutions import store_solution
+
             write_archive(output, *store_solution(found.solution))
         elif output:
             _report(codecs.getwriter("utf-8")(output), form, model, found)
@@ -132,6 +136,12 @@ def _run(arguments: argparse.Namespace) -> None:
         if form == "csv" and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")  # It is data, whatever the terminal can show.
         _report(sys.stdout, form, model, found)
+
+
+def _is_quick(model: MDP | MarkovGame, arguments: argparse.Namespace) -> bool:
+    """Whether optimising the solver's program would take longer than it saves. A slow method may sweep for long."""
+    work = sum(leaf.size for leaf in jax.tree.leaves(model)) * max(1, (arguments.horizon or 0) / _USUAL_SWEEPS)
+    return isinstance(model, MDP) and arguments.method in (None, "auto") and work <= _FEW_ENTRIES
 
 
 def _report(stream: Any, form: str, model: MDP | MarkovGame, found: Answer) -> None:
@@ -147,6 +157,8 @@ def _report(stream: Any, form: str, model: MDP | MarkovGame, found: Answer) -> N
 
 def _draw(solution: Any, stream: BinaryIO, suffix: str) -> None:
     from matplotlib import pyplot
+
+    from bellman_jax import plot
 
     figure = plot.solution(solution)
     figure.savefig(stream, format=suffix[1:].lower(), dpi=150)

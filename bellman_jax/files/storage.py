@@ -14,7 +14,6 @@ from bellman_jax.files.archive import Archive, write_archive
 from bellman_jax.files.atomic import replacing
 from bellman_jax.files.faults import in_file, quoted
 from bellman_jax.files.stored_models import read_model, store_model
-from bellman_jax.files.stored_solutions import SOLUTION_KINDS, read_solution, store_solution
 from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.lean import LeanMDP
 from bellman_jax.models.mdp import MDP
@@ -89,6 +88,8 @@ def load(
 def _read_npz(archive: Archive, discount: ArrayLike, dtype: np.dtype | None) -> Any:
     if (kind := archive.setting("kind", str)) in ("mdp", "game"):
         return read_model(archive, discount, dtype)
+    from bellman_jax.files.stored_solutions import SOLUTION_KINDS, read_solution  # It imports every solver.
+
     if kind not in SOLUTION_KINDS.values():
         raise ValueError(f"this release does not know the kind {quoted(kind)}; upgrade bellman-jax")
     if discount is not None:
@@ -110,6 +111,8 @@ def save(path: PathLike, thing: Any) -> None:
     transitions and names of a single model, but neither its discount nor its start. A model from functions is
     saved as the table of its events.
     """
+    from bellman_jax.files.stored_solutions import SOLUTION_KINDS, store_solution
+
     is_model = isinstance(thing, MDP | LeanMDP | MarkovGame)
     if not is_model and type(thing) not in SOLUTION_KINDS:
         raise TypeError(f"save(path, thing) takes an MDP, a MarkovGame or a solution; got {type(thing).__name__}")
