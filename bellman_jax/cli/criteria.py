@@ -88,7 +88,7 @@ def _refuse_misfits(model: MDP | MarkovGame, arguments: argparse.Namespace, aske
         if asked not in (None, "horizon") or arguments.temperature is not None or arguments.minimize is not None:
             raise ValueError(f"{arguments.file} holds a game, whose criteria are --discount and --horizon alone")
     elif suffix == ".tra" and asked != "reach" and not arguments.rewards:
-        from bellman_jax.files.explicit import REWARD_SUFFIXES, companions
+        from bellman_jax.files.explicit.reader import REWARD_SUFFIXES, companions
 
         if not companions(arguments.file, REWARD_SUFFIXES):
             raise ValueError(f"no rewards have the same name as {arguments.file}; name their file with --rewards")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 
 from bellman_jax.cli.terminal import printable
-from bellman_jax.files.spreadsheets import as_text
+from bellman_jax.files.tables.spreadsheets import as_text
 from bellman_jax.solvers.games import GameSolution
 from bellman_jax.solvers.undiscounted.average_solution import AverageSolution
 

@@ -16,8 +16,8 @@ import numpy as np
 from bellman_jax.cli.criteria import Answer, answer
 from bellman_jax.cli.report import WRITERS, columns_of
 from bellman_jax.cli.terminal import positive
-from bellman_jax.files.archive import write_archive
 from bellman_jax.files.atomic import replacing
+from bellman_jax.files.npz.archive import write_archive
 from bellman_jax.files.storage import load
 from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP
@@ -127,7 +127,7 @@ def _run(arguments: argparse.Namespace) -> None:
         if picture:
             _draw(found.solution, picture, arguments.plot.suffix)
         if output and form == "npz":
-            from bellman_jax.files.stored_solutions import store_solution
+            from bellman_jax.files.npz.solutions import store_solution
 
             write_archive(output, *store_solution(found.solution))
         elif output:
@@ -178,7 +178,7 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--plot needs a name that ends in one of {', '.join(_PICTURES)}; got {arguments.plot}")
     taken = [arguments.file, arguments.labels, *(arguments.rewards or ())]
     if arguments.file.suffix.lower() == ".tra":
-        from bellman_jax.files.explicit import companions
+        from bellman_jax.files.explicit.reader import companions
 
         taken += companions(arguments.file)
     for path in filter(None, (arguments.output, arguments.plot)):

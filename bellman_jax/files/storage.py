@@ -10,10 +10,11 @@ import numpy as np
 
 from bellman_jax.core.inputs import ArrayLike, float_dtype
 from bellman_jax.core.pytrees import is_concrete
-from bellman_jax.files.archive import Archive, write_archive
 from bellman_jax.files.atomic import replacing
 from bellman_jax.files.faults import in_file, quoted
-from bellman_jax.files.stored_models import read_model, store_model
+from bellman_jax.files.npz.archive import Archive, write_archive
+from bellman_jax.files.npz.models import read_model, store_model
+from bellman_jax.files.rows import Request
 from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.lean import LeanMDP
 from bellman_jax.models.mdp import MDP
@@ -73,14 +74,16 @@ def load(
     with in_file(path):
         if suffix == ".npz":
             return _read_npz(Archive(path), discount, dtype)
-        from bellman_jax.files import csv_reader, explicit, rows
+        # PyArrow is slow to import.
+        from bellman_jax.files.explicit.reader import read_explicit
+        from bellman_jax.files.tables.reader import read_csv
 
         discount, dtype = 1.0 if discount is None else discount, float_dtype() if dtype is None else dtype
-        request = rows.Request(discount, dtype, bool(minimize), bool(normalize), encoding)
+        request = Request(discount, dtype, bool(minimize), bool(normalize), encoding)
         if suffix != ".tra":
-            return csv_reader.read_csv(path, request, decimal, bool(names))
+            return read_csv(path, request, decimal, bool(names))
         files = [rewards] if isinstance(rewards, str | os.PathLike) else rewards
-        return explicit.read_explicit(
+        return read_explicit(
             path, request, None if files is None else [*map(Path, files)], None if labels is None else Path(labels)
         )
 
@@ -88,7 +91,7 @@ def load(
 def _read_npz(archive: Archive, discount: ArrayLike, dtype: np.dtype | None) -> Any:
     if (kind := archive.setting("kind", str)) in ("mdp", "game"):
         return read_model(archive, discount, dtype)
-    from bellman_jax.files.stored_solutions import SOLUTION_KINDS, read_solution  # It imports every solver.
+    from bellman_jax.files.npz.solutions import SOLUTION_KINDS, read_solution  # It imports every solver.
 
     if kind not in SOLUTION_KINDS.values():
         raise ValueError(f"this release does not know the kind {quoted(kind)}; upgrade bellman-jax")
@@ -99,7 +102,7 @@ def _read_npz(archive: Archive, discount: ArrayLike, dtype: np.dtype | None) -> 
 
 def load_labels(path: PathLike, mdp: MDP, *, encoding: str | None = None) -> dict[str, np.ndarray]:
     """The [S] flags of each label in PRISM's or Storm's .lab file for `mdp`: targets for `reach_probability`."""
-    from bellman_jax.files.state_files import read_state_labels
+    from bellman_jax.files.explicit.state_files import read_state_labels
 
     return read_state_labels(Path(path), mdp.num_states, encoding)
 
@@ -111,7 +114,7 @@ def save(path: PathLike, thing: Any) -> None:
     transitions and names of a single model, but neither its discount nor its start. A model from functions is
     saved as the table of its events.
     """
-    from bellman_jax.files.stored_solutions import SOLUTION_KINDS, store_solution
+    from bellman_jax.files.npz.solutions import SOLUTION_KINDS, store_solution
 
     is_model = isinstance(thing, MDP | LeanMDP | MarkovGame)
     if not is_model and type(thing) not in SOLUTION_KINDS:
@@ -125,6 +128,6 @@ def save(path: PathLike, thing: Any) -> None:
         if suffix == ".npz":
             write_archive(stream, *(store_model(thing) if is_model else store_solution(thing)))
         else:
-            from bellman_jax.files.csv_writer import write_csv
+            from bellman_jax.files.tables.writer import write_csv
 
             write_csv(stream, thing, _SEPARATORS[suffix])

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from bellman_jax.convert.transitions import Transitions, as_one_table, list_transitions
-from bellman_jax.files.labels import BLANK, exact_cells
+from bellman_jax.files.tables.labels import BLANK, exact_cells
 from bellman_jax.files.text import Cells
 from bellman_jax.models.mdp import MDP
 

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from bellman_jax.convert.transitions import Transitions
+from bellman_jax.files.explicit.state_files import read_state_labels, read_state_names
+from bellman_jax.files.explicit.words import Lines, as_indices
 from bellman_jax.files.faults import at_lines, in_file, quoted, refuse
 from bellman_jax.files.rows import Request, check_size, model_of_rows, too_many_pairs
-from bellman_jax.files.state_files import read_state_labels, read_state_names
 from bellman_jax.files.text import Cells, as_numbers
-from bellman_jax.files.words import Lines, as_indices
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.names import Names
 from bellman_jax.models.pairs import MOST_PAIRS

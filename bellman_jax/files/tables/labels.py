@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from bellman_jax.core.host import num_cores, on_all_cores
 from bellman_jax.files.faults import RowError, quoted, refuse
-from bellman_jax.files.spreadsheets import TEXT_MARK, as_text
+from bellman_jax.files.tables.spreadsheets import TEXT_MARK, as_text
 from bellman_jax.files.text import Cells, as_numbers, as_whole_numbers, matches, plain_number
 from bellman_jax.models.pairs import MOST_PAIRS
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bellman_jax.core import memory
+from bellman_jax.files.explicit.words import Lines, as_indices
 from bellman_jax.files.faults import at_lines, in_file, quoted, refuse
 from bellman_jax.files.text import matches
-from bellman_jax.files.words import Lines, as_indices
 
 _DECLARED = r'([0-9]+)="([^"]+)"'
 _MOST_FLAGS = 10**9

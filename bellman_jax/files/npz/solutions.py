@@ -8,8 +8,8 @@ import numpy as np
 
 from bellman_jax.core.inputs import to_device
 from bellman_jax.distributional.solutions import CategoricalSolution, QuantileSolution
-from bellman_jax.files.archive import Archive
-from bellman_jax.files.stored_models import Stored, read_names, stored_names
+from bellman_jax.files.npz.archive import Archive
+from bellman_jax.files.npz.models import Stored, read_names, stored_names
 from bellman_jax.models.faults import FLOAT64_ADVICE
 from bellman_jax.models.names import Named
 from bellman_jax.solvers.games import GameSolution

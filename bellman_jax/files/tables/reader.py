@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from bellman_jax.convert.transitions import Transitions
 from bellman_jax.files.faults import RowError, at_lines, quoted, refuse
-from bellman_jax.files.labels import BLANK, read_labels
 from bellman_jax.files.rows import Request, check_size, model_of_rows
-from bellman_jax.files.sheet import Sheet
+from bellman_jax.files.tables.labels import BLANK, read_labels
+from bellman_jax.files.tables.sheet import Sheet
 from bellman_jax.files.text import Cells, any_number, as_numbers, matches, read_utf8
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.names import Names

@@ -8,7 +8,7 @@ import numpy as np
 from bellman_jax.convert.transitions import as_table
 from bellman_jax.core.inputs import as_indices, to_device
 from bellman_jax.core.pytrees import Shape
-from bellman_jax.files.archive import Archive
+from bellman_jax.files.npz.archive import Archive
 from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.mdp import MDP, build, exact_discount
 from bellman_jax.models.names import Named, Names

@@ -1,0 +1,1 @@
+"""The explicit files of PRISM and Storm."""

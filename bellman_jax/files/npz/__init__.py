@@ -1,0 +1,1 @@
+"""The .npz format, which keeps models, games and solutions whole."""

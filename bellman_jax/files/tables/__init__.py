@@ -1,0 +1,1 @@
+"""Tables of transitions, as spreadsheets save them."""
