@@ -16,7 +16,8 @@ from benchmarks.problems import Problem
 _CHAIN_SWEEPS = 50
 
 
-def _game(problem: Problem) -> bj.MarkovGame:
+def game(problem: Problem) -> bj.MarkovGame:
+    """The problem as a game. A batch of one is a single game."""
     side, members = math.isqrt(problem.reward.shape[2]), 0 if len(problem) == 1 else slice(None)
     tables = (table for table in (problem.next_state, problem.probability, problem.reward) if table is not None)
     fields = (table.reshape(*table.shape[:2], side, side, *table.shape[3:])[members] for table in tables)
@@ -25,8 +26,8 @@ def _game(problem: Problem) -> bj.MarkovGame:
 
 def _solving(problem: Problem, solve: Callable[[Any], Any], builds: bool = False) -> Variants:
     def prepare() -> Run:
-        game = None if builds else _game(problem)
-        return lambda: jax.block_until_ready(solve(game or _game(problem))).value
+        built = None if builds else game(problem)
+        return lambda: jax.block_until_ready(solve(built or game(problem))).value
 
     return {"auto": prepare}
 

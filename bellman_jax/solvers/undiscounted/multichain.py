@@ -26,7 +26,8 @@ def with_several_gains(request: SetJob) -> AverageOutcome:
     member.reward_error = None
     rule = job.choice.rule(member) if is_linear else Collapsed(member, sets.root)
     size = magnitude(own.gain)
-    ways = bracket(rule, "auto", jnp.zeros_like(own.gain), None, running, (2 * whole.roundings + 8) * roundoff * size)
+    reward_error = (2 * whole.roundings + 8) * roundoff * size
+    ways = bracket(rule, "auto", jnp.zeros_like(own.gain), None, running, jnp.zeros_like(size), reward_error)
     gain = own.gain + ways.value
     bound = ways.bound + own.bound.max() + 2 * roundoff * size
 

@@ -91,7 +91,7 @@ def solve_total_member(request: TotalJob) -> TotalOutcome:
     status = first_status(
         (is_undefined, Status.INVALID), (~is_undefined, input_status(job, own_rule, True, infinite != 0))
     )
-    found = bracket(rule, job.method, start, job.max_iterations, status)
+    found = bracket(rule, job.method, start, job.max_iterations, status, job.tol)
 
     value = jnp.where(infinite == 0, found.value, infinite.astype(start.dtype) * jnp.inf)
     q = jnp.where(infinite_q == 0, whole.lookahead(found.value), infinite_q.astype(start.dtype) * jnp.inf)
