@@ -11,7 +11,7 @@ import numpy as np
 from bellman_jax.core.derivatives import stand_in, with_tangents
 from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.core.processes import spans_processes, to_host
-from bellman_jax.core.pytrees import is_concrete
+from bellman_jax.core.pytrees import Batch, is_concrete
 from bellman_jax.core.schedule import over_batch
 from bellman_jax.core.split import accepts_split, has_split_states
 from bellman_jax.models.mdp import MDP
@@ -91,35 +91,40 @@ def _solve(job: Job, progress: bool | None = None, checkpoint: Folder = None) ->
 
 
 def _solve_concrete(job: Job, staged: StagedSolve) -> AverageOutcome:
-    with_one_gain = functools.partial(staged.run, _with_one_gain, _begin, _end)
-    is_soft = job.choice.temperature is not None and not job.choice.is_given
-    if is_soft:
-        return with_one_gain(job)
-    limit = (
-        undiscounted_iterations(job.method, job.mdp.num_states) if job.max_iterations is None else job.max_iterations
-    )
-    trial = _SWEEPS_BEFORE_ANALYSIS.get(job.method, _USUAL_SWEEPS)
-    outcome = with_one_gain(dataclasses.replace(job, max_iterations=jax.device_put(np.int32(np.minimum(trial, limit)))))
+    """Tries for one gain. Only the members that this leaves unsolved have their graphs analysed."""
+    if job.choice.temperature is not None and not job.choice.is_given:
+        return staged.run(_with_one_gain, _begin, _end, job)
+    shape = Batch(job).shape
+
+    def with_one_gain(limit: Any) -> AverageOutcome:
+        """Every limit has one shape, so that all runs share a program."""
+        limited = dataclasses.replace(job, max_iterations=jax.device_put(np.full(shape, limit, np.int32)))
+        return staged.run(_with_one_gain, _begin, _end, limited)
+
+    limit = undiscounted_iterations(job.method, job.mdp.num_states)
+    limit = np.asarray(limit if job.max_iterations is None else to_host(job.max_iterations))
+    trial = np.minimum(_SWEEPS_BEFORE_ANALYSIS.get(job.method, _USUAL_SWEEPS), limit)
+    outcome = with_one_gain(trial)
     if not is_concrete(outcome):  # A concrete model inside a function that is being traced.
         return over_batch(_with_one_gain, job)
     status = to_host(outcome.report)[..., 0]
     if not np.count_nonzero(status) or (status == Status.INVALID).any():
         return outcome
-    if not has_whole_graph(job):
-        return with_one_gain(dataclasses.replace(job, max_iterations=jax.device_put(np.int32(limit))))
-    pairs, may_end = over_batch(_pairs, job)
-    sets = on_graphs(end_components, Components.like(pairs.ends), job.mdp.table, pairs)
-    count = (np.asarray(sets.inside).any(-1) & (np.asarray(sets.distance) == 0)).sum(-1) + np.asarray(may_end)
-    has_several = (count > 1) & (status > 0)
-    if not has_several.all():
-        most = np.where(has_several, 1, limit).astype(np.int32)
-        outcome = with_one_gain(dataclasses.replace(job, max_iterations=jax.device_put(most)))
-    if not has_several.any():
-        return outcome
-    several = staged.wait_for(lambda: over_batch(with_several_gains, SetJob(job, sets, jax.device_put(has_several))))
-    return jax.tree.map(
-        lambda a, b: jnp.where(np.expand_dims(has_several, tuple(range(status.ndim, a.ndim))), a, b), several, outcome
-    )
+    goes_on = (status == Status.OUT_OF_ITERATIONS) & (trial < limit)
+    if has_whole_graph(job):
+        pairs, may_end = over_batch(_pairs, job)
+        sets = on_graphs(end_components, Components.like(pairs.ends), status > 0, job.mdp.table, pairs)
+        count = (np.asarray(sets.inside).any(-1) & (np.asarray(sets.distance) == 0)).sum(-1) + np.asarray(may_end)
+        if (has_several := count > 1).any():
+            request = SetJob(job, sets, jax.device_put(has_several))
+            outcome = _merged(has_several, staged.wait_for(lambda: over_batch(with_several_gains, request)), outcome)
+        goes_on &= ~has_several
+    return _merged(goes_on, with_one_gain(np.where(goes_on, limit, 1)), outcome) if goes_on.any() else outcome
+
+
+@jax.jit
+def _merged(is_new: jax.Array, new: AverageOutcome, old: AverageOutcome) -> AverageOutcome:
+    return jax.tree.map(lambda a, b: jnp.where(jnp.expand_dims(is_new, range(is_new.ndim, a.ndim)), a, b), new, old)
 
 
 def _pairs(job: Job) -> tuple[Pairs, jax.Array]:

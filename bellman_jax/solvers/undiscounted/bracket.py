@@ -25,6 +25,7 @@ from bellman_jax.operators.rules import Greedy, Rule, best_action
 from bellman_jax.solvers.iteration.certificate import SIZE_SHARE, USELESS_SHARE, Certificate, Certifier
 from bellman_jax.solvers.iteration.equation import Equation
 from bellman_jax.solvers.iteration.loop import Iterate, Loop, Status, first_status, undiscounted_iterations
+from bellman_jax.solvers.undiscounted.cycles import LOST
 
 _FEW_ITERATIONS = 50
 # The bonus shows no progress until sweeps have crossed a whole episode. So they get a long first try.
@@ -208,12 +209,12 @@ def bracket(
 
 
 def exit_actions(rule: Rule, gains: jax.Array, inside: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The [S] best actions, with -2 for a state that must first move within its set, and flags of those that stop."""
+    """The [S] best actions, some of which may be `LOST`, and flags of those that stop."""
     action = best_action(gains)
     stops = take_action(inside, action)
     if not isinstance(rule, Collapsed):
         return action, stops
     chosen = rule.exit_state(gains)
     stops = take(stops, chosen)
-    moving = jnp.where(chosen == lax.iota(np.int32, len(chosen)), action, -2)
+    moving = jnp.where(chosen == lax.iota(np.int32, len(chosen)), action, LOST)
     return jnp.where(stops, best_action(inside.astype(np.int32)), moving), stops

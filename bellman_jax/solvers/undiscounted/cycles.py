@@ -8,6 +8,9 @@ import numpy as np
 from bellman_jax.core.pytrees import array, pytree
 from bellman_jax.solvers.undiscounted.graph import Graph
 
+# The action of a state that must first move within its set.
+LOST = -2
+
 
 @pytree
 class Components:
@@ -125,6 +128,5 @@ def _heading_for(graph: Graph, inside: np.ndarray, chosen: np.ndarray) -> np.nda
 
 
 def heading_for_exits(graph: Graph, inside: np.ndarray, action: np.ndarray) -> np.ndarray:
-    """`action`, in which each -2 becomes a step by `inside` pairs toward a state of the same set that has an action."""
-    is_lost = action == -2
-    return np.where(is_lost, graph.toward(inside, graph.has(inside) & ~is_lost), action) if is_lost.any() else action
+    """Steps by `inside` pairs toward a state of the same set whose `action` is not `LOST`."""
+    return graph.toward(inside, graph.has(inside) & (action != LOST))

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bellman_jax.core.host import aligned_empty, on_all_cores
+from bellman_jax.core.loops import when
 from bellman_jax.core.pytrees import Batch, array, is_concrete, pytree
 from bellman_jax.models.functions.table import FunctionTable
 from bellman_jax.models.member import Member, has_fault
@@ -19,6 +21,7 @@ from bellman_jax.solvers.undiscounted.graph import Graph
 Result = TypeVar("Result")
 
 _MOVES_AT_ONCE = 1 << 21
+_ENTRIES_PER_COMPARISON = 1 << 20
 
 
 @pytree
@@ -49,29 +52,45 @@ class Pairs:
 
 
 def on_graphs(
-    analyze: Callable[..., Any], like: Result, table: Table | FunctionTable, pairs: Pairs, *arrays: jax.Array
+    analyze: Callable[..., Any],
+    like: Result,
+    is_needed: Any,
+    table: Table | FunctionTable,
+    pairs: Pairs,
+    *arrays: jax.Array,
 ) -> Result:
-    """`analyze(graph, keep, *arrays)` for each member, where `keep` flags the graph's pairs that can be taken.
+    """`analyze(graph, keep, *arrays)` for each member that `is_needed`, and zeros for the others.
 
-    `arrays`, and the leaves of `like`, which gives the result's shapes, have the pairs' batch shape.
-    `analyze` gets and returns them flat, for many members at once.
+    `keep` flags the graph's pairs that can be taken. `is_needed`, `arrays`, and the leaves of `like`, which gives
+    the result's shapes, have the pairs' batch shape. `analyze` gets and returns them flat, for many members at once.
     """
     rank = pairs.taken.ndim - 2
+    shapes, structure = jax.tree.flatten(like)
+    shapes = [jax.ShapeDtypeStruct(shape.shape, shape.dtype) for shape in shapes]
+    if is_concrete(is_needed) and not np.any(np.asarray(is_needed)):
+        return jax.tree.unflatten(structure, _zeros(tuple(shapes)))
     if isinstance(table, FunctionTable):
         table, pairs = _graph_or_guess(jax.lax.stop_gradient(table), pairs)
-    shapes, structure = jax.tree.flatten(like)
     run = functools.partial(_on_host, analyze, [(shape.shape[rank:], shape.dtype) for shape in shapes])
-    if is_concrete((table, pairs, arrays)):
-        return jax.tree.unflatten(structure, jax.device_put(run(table, pairs, arrays)))
+    if is_concrete((is_needed, table, pairs, arrays)):
+        return jax.tree.unflatten(structure, jax.device_put(run(is_needed, table, pairs, arrays)))
     batch = Batch(jax.lax.stop_gradient(table))
     # A user's vmap adds its axis in front, so every leaf needs all the batch axes.
     leaves = [
         jnp.expand_dims(leaf, range(rank - len(own))) for leaf, own in zip(batch.leaves, batch.leaf_shapes, strict=True)
     ]
-    results = jax.pure_callback(
-        run, shapes, batch.structure.unflatten(leaves), pairs, arrays, vmap_method="expand_dims"
-    )
-    return jax.tree.unflatten(structure, results)
+
+    def call(_: Any, *arguments: Any) -> list[jax.Array]:
+        return jax.pure_callback(run, shapes, *arguments, vmap_method="expand_dims")
+
+    # A callback copies the table.
+    arguments = (is_needed, batch.structure.unflatten(leaves), pairs, arrays)
+    return jax.tree.unflatten(structure, when(jnp.any(is_needed), call, _zeros(tuple(shapes)), *arguments))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _zeros(shapes: tuple[jax.ShapeDtypeStruct, ...]) -> list[jax.Array]:
+    return [jnp.zeros(shape.shape, shape.dtype) for shape in shapes]
 
 
 def _graph_or_guess(table: FunctionTable, pairs: Pairs) -> tuple[Table, Pairs]:
@@ -84,20 +103,25 @@ def _graph_or_guess(table: FunctionTable, pairs: Pairs) -> tuple[Table, Pairs]:
 
 
 def _on_host(
-    analyze: Callable[..., Any], layout: list[Any], table: Table, pairs: Pairs, arrays: Any
+    analyze: Callable[..., Any], layout: list[Any], is_needed: Any, table: Table, pairs: Pairs, arrays: Any
 ) -> list[np.ndarray]:
-    table, pairs, arrays = jax.tree.map(np.asarray, (table, pairs, arrays))
-    tables, shape = Batch(table), Batch((table, pairs)).shape
-    count = math.prod(shape)
+    is_needed, table, pairs, arrays = jax.tree.map(np.asarray, (is_needed, table, pairs, arrays))
+    tables = Batch(table)
+    shape = np.broadcast_shapes(Batch((table, pairs)).shape, is_needed.shape)
+    count, needed = math.prod(shape), np.flatnonzero(np.broadcast_to(is_needed, shape))
     parts = [
         np.broadcast_to(part, shape + part.shape[len(shape) :]).reshape(count, *part.shape[len(shape) :])
         for part in (pairs.taken, pairs.ends, *arrays)
     ]
-    is_shared = all((part == part[0]).all() for part in parts) and _has_one_graph(tables)
-    results = [np.empty((count, *own), dtype) for own, dtype in layout]
+    own_counts = map(math.prod, tables.leaf_shapes)
+    by_member = [*parts, *(leaf.reshape(own, -1) for leaf, own in zip(tables.leaves, own_counts, strict=True))]
+    is_shared = len(needed) > 1 and all(map(_has_one_pattern, by_member))
+    results = [aligned_empty((count, *own), dtype) for own, dtype in layout]
+    for result in results if len(needed) < count else ():
+        result[...] = 0
     step = max(1, _MOVES_AT_ONCE // tables.member_size())
-    for first in range(0, 1 if is_shared else count, step):
-        members = np.arange(first, 1 if is_shared else min(first + step, count))
+    for first in range(0, 1 if is_shared else len(needed), step):
+        members = needed[first : 1 if is_shared else first + step]
         index = np.unravel_index(members, shape or (1,))[: len(shape)]
         leaves = [
             np.broadcast_to(leaf, shape + leaf.shape[len(own) :])[index] if shape else leaf[None]
@@ -108,18 +132,24 @@ def _on_host(
         keep = (taken.reshape(*ends.shape, -1).any(-1) | ends).ravel()
         found = analyze(Graph(moves, ends.ravel()), keep, *(part.ravel() for part in given))
         for result, part in zip(results, jax.tree.leaves(found), strict=True):
-            result[slice(None) if is_shared else members] = part.reshape(len(members), *result.shape[1:])
+            result[needed if is_shared else members] = part.reshape(len(members), *result.shape[1:])
     return [result.reshape(shape + result.shape[1:]) for result in results]
 
 
-def _has_one_graph(tables: Batch) -> bool:
-    """Whether the members differ only in the sizes of their probabilities and rewards, as they often do."""
-    for leaf, own in zip(tables.leaves, tables.leaf_shapes, strict=True):
-        members = leaf.reshape(math.prod(own), -1)
-        members = members > 0 if leaf.dtype.kind == "f" else members
-        if not (members == members[0]).all():
-            return False
-    return True
+def _has_one_pattern(members: np.ndarray) -> bool:
+    """Whether the members [N, ...] are equal, but for the sizes of positive floats."""
+
+    def pattern(part: np.ndarray) -> np.ndarray:
+        return part > 0 if part.dtype.kind == "f" else part
+
+    first, step, differing = pattern(members[0]), max(1, _ENTRIES_PER_COMPARISON // members[0].size), []
+
+    def compare(task: int) -> None:
+        if not differing and (pattern(members[task * step : (task + 1) * step]) != first).any():
+            differing.append(task)
+
+    on_all_cores(compare, -(-len(members) // step))
+    return not differing
 
 
 def _moves(table: Table, taken: np.ndarray, num_choices: int) -> Any:

@@ -19,7 +19,7 @@ from bellman_jax.solvers.failures import raise_for_failure
 from bellman_jax.solvers.implicit import Point, tangents_at
 from bellman_jax.solvers.iteration.job import Job
 from bellman_jax.solvers.solution import Solution
-from bellman_jax.solvers.undiscounted.cycles import Cycles, classify, heading_for_exits
+from bellman_jax.solvers.undiscounted.cycles import LOST, Cycles, classify, heading_for_exits
 from bellman_jax.solvers.undiscounted.gains import SetJob, gains_of_sets
 from bellman_jax.solvers.undiscounted.host import Pairs, on_graphs
 from bellman_jax.solvers.undiscounted.total_member import TotalJob, TotalOutcome, solve_total_member, summarize
@@ -34,28 +34,28 @@ def solve_total(request: TotalJob) -> Solution:
 
 def _solve(request: TotalJob) -> TotalOutcome:
     job, table = request.job, request.job.mdp.table
-    pairs, sign, misses, growing = over_batch(summarize, request)
-    analyze = functools.partial(
-        on_graphs, functools.partial(classify, never=request.never), Cycles.like(sign), table, pairs, sign, misses
-    )
+    is_needed, pairs, sign, misses, growing = over_batch(summarize, request)
+    classified = functools.partial(classify, never=request.never)
+    analyze = functools.partial(on_graphs, classified, Cycles.like(sign), is_needed, table, pairs, sign, misses)
     cycles, is_optimal = analyze(growing), not job.choice.is_given
     is_soft = is_optimal and job.choice.temperature is not None
     # Traced mixed cycles are taken to lose. If one does not, the bracket fails.
     if is_concrete(cycles) and not is_soft:
-        if np.any(cycles.mixed.inside):
+        if np.asarray(cycles.mixed.inside).any():
             cycles = analyze(_growing_actions(job, cycles))
         _raise_where(cycles.is_undefined, "it can gain without limit, but only at the risk of losing without limit")
-    has_sets = is_optimal and not is_soft and (not is_concrete(cycles) or bool(np.any(cycles.free.distance)))
+    has_sets = is_optimal and not is_soft and (not is_concrete(cycles) or bool(np.asarray(cycles.free.distance).any()))
     outcome = over_batch(solve_total_member, dataclasses.replace(request, cycles=cycles, has_sets=has_sets))
     if not has_sets:
         return outcome
-    action = outcome.solution.action
-    action = on_graphs(heading_for_exits, action, table, Pairs(cycles.free.inside, jnp.zeros_like(pairs.ends)), action)
+    action, inside = outcome.solution.action, Pairs(cycles.free.inside, jnp.zeros_like(pairs.ends))
+    is_lost = action == LOST
+    action = jnp.where(is_lost, on_graphs(heading_for_exits, action, is_lost.any(-1), table, inside, action), action)
     return outcome._replace(solution=dataclasses.replace(outcome.solution, action=action))
 
 
 def _raise_where(flags: Any, cause: str) -> None:
-    if np.any(flags):
+    if np.asarray(flags).any():
         *member, state = first(flags)
         raise ValueError(
             f"{member_prefix(tuple(member))}the total reward of state {state} is not defined: {cause}. "

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bellman_jax.core.loops import when
+from bellman_jax.core.loops import when, while_loop
 from bellman_jax.core.pytrees import array, pytree, static
 from bellman_jax.core.reductions import row_max
 from bellman_jax.models.member import Member
@@ -19,6 +19,9 @@ from bellman_jax.solvers.solution import Solution
 from bellman_jax.solvers.undiscounted.bracket import Collapsed, bracket, exit_actions
 from bellman_jax.solvers.undiscounted.cycles import Cycles
 from bellman_jax.solvers.undiscounted.host import Pairs
+
+# Up to here, a sweep for each state costs less than the host's analysis.
+_FEW_STATES = 64
 
 
 @pytree
@@ -52,8 +55,18 @@ class TotalOutcome(NamedTuple):
     is_fixed: jax.Array
 
 
-def summarize(request: TotalJob) -> tuple[Pairs, jax.Array, jax.Array, jax.Array]:
-    """The arguments of `classify` for one member, before any mean reward is known."""
+class Summary(NamedTuple):
+    """Whether a member's graph needs an analysis, and the arguments of `classify` before any mean reward is known."""
+
+    needs_analysis: jax.Array
+    pairs: Pairs
+    sign: jax.Array
+    misses: jax.Array
+    growing: jax.Array
+
+
+def summarize(request: TotalJob) -> Summary:
+    """One member's summary."""
     member = Member(request.job.mdp)
     rule = request.job.choice.rule(member)
     pairs, reward = Pairs.of(member, rule), member.reward
@@ -66,7 +79,40 @@ def summarize(request: TotalJob) -> tuple[Pairs, jax.Array, jax.Array, jax.Array
     if request.misses is not None:
         misses = request.misses & member.allowed & member.at_terminals(True, pairs.taken)
     misses = misses.reshape(*pairs.ends.shape, -1).any(-1)
-    return pairs, jnp.sign(reward).astype(np.int8), misses, jnp.full(len(reward), -1, np.int32)
+    sign = jnp.sign(reward).astype(np.int8)
+    is_plain = ~misses.any() & _plainly_ends(member, pairs, (sign < 0) & (request.never <= 0))
+    return Summary(~is_plain, pairs, sign, misses, jnp.full(len(reward), -1, np.int32))
+
+
+def _plainly_ends(member: Member, pairs: Pairs, loses: jax.Array) -> jax.Array:
+    """Whether a few sweeps show that no cycle matters, which is far cheaper than an analysis on the host.
+
+    That is so if every policy ends, or if one does and every pair that cannot end `loses`.
+    """
+    num_states = len(pairs.ends)
+
+    def merged(flags: jax.Array) -> jax.Array:
+        return row_max((flags & pairs.taken).reshape(*pairs.ends.shape, -1))
+
+    going_on = merged(pairs.taken) & ~pairs.ends
+    one_way_suffices = ~jnp.any(going_on & ~loses)
+
+    def ending(enters: jax.Array) -> tuple[jax.Array, jax.Array]:
+        known = row_max(pairs.ends | enters) & (one_way_suffices | ~row_max(going_on & ~enters))
+        return known, known.sum(dtype=np.int32)
+
+    def is_quick(state: tuple[jax.Array, ...]) -> jax.Array:
+        """Goes on while the known states double, or the others halve."""
+        _, count, before = state
+        enough = 1 if num_states <= _FEW_STATES else jnp.clip(num_states - count, 1, jnp.maximum(before, 1))
+        return (count < num_states) & (count - before >= enough)
+
+    def spread(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        known, count, _ = state
+        return *ending(merged(member.expect(known.astype(member.reward.dtype)) > 0)), count
+
+    first: tuple[jax.Array, ...] = (*ending(jnp.zeros_like(going_on)), jnp.int32(0))
+    return while_loop(is_quick, spread, first)[1] == num_states
 
 
 def solve_total_member(request: TotalJob) -> TotalOutcome:
