@@ -22,7 +22,7 @@ SLICE = (
     Trial(Criterion("discounted"), Form("function", "lean"), "float32", "policy_iteration", minimize=True),
     Trial(Criterion("discounted", "soft"), Form("pairs"), actions=2, has_prior=True),
     Trial(Criterion("discounted", "at once"), Form("sparse"), states=4, actions=4, opponent_actions=2),
-    Trial(Criterion("finite", "in turn"), Form("decision"), "float32", horizon=10),
+    Trial(Criterion("finite", "in turn"), Form("decision"), "float32", horizon=3, changes_with_time=True),
     Trial(Criterion("average"), Form("operator", "lean"), method="value_iteration"),
     Trial(Criterion("reach_probability"), Form("dense"), "float32", "value_iteration", actions=2),
 )
@@ -68,6 +68,22 @@ def test_an_error_just_past_the_bound_is_caught(criterion):
             for share in (0.99, 1.01, np.nan)
         ]
     assert names == ["converged", "false bound", "NaN"]
+
+
+@pytest.mark.parametrize("criterion", [criterion for criterion in CRITERIA if not criterion.is_given], ids=str)
+def test_a_poor_policy_is_caught(criterion):
+    trial = Trial(criterion, Form("sparse"), states=6, actions=4, opponent_actions=2, horizon=2)
+    names = set()
+    with oracle.digits(criterion.undiscounted):
+        for question in draw(np.random.default_rng(2), trial, 12):
+            value = truth(trial, question, np.zeros(6), 0.0)[0].astype(float)
+            bound = 1e-9 * (np.abs(value[np.isfinite(value)]).max(initial=0) + question.scale)
+            weights = question.policy.reshape(6, 2, 2).sum(2) if criterion.at_once else None
+            policy = np.eye(4)[question.policy.argmax(1)] if weights is None else weights
+            policy = {"finite": np.stack([policy] * 2), "matrix": policy[-1]}.get(criterion.name, policy)
+            names.add(verdict(trial, question, value, None, np.zeros(6), bound, bound, True, 1, policy)[0])
+    assert "poor policy" in names
+    assert names <= {"poor policy", "converged", "undecided"}
 
 
 def test_games_with_a_discount_near_1_do_not_cycle():

@@ -1,4 +1,4 @@
-"""Solves generated models in every way, and fails on a bound below the true error, a NaN, an error or a hang."""
+"""Solves generated models in every way, and fails on a false bound, a poor policy, a NaN, an error or a hang."""
 
 import argparse
 import collections

@@ -14,7 +14,8 @@ _LUMPED_STATES = 6
 class Question:
     """A model, and what a solver may be given with it. Rewards are of about the size `scale`.
 
-    If the model was `expanded`, `small` is the question that it repeats.
+    If the model was `expanded`, `small` is the question that it repeats. If it changes with time, `times` holds a
+    question for each step.
     """
 
     case: Case
@@ -26,6 +27,7 @@ class Question:
     last_value: np.ndarray
     flagged: np.ndarray
     small: "Question | None" = None
+    times: "list[Question] | None" = None
 
 
 def draw(rng, trial, count):
@@ -36,7 +38,12 @@ def draw(rng, trial, count):
     questions = []
     for _ in range(count):
         first = questions[0] if questions and form.shares_table else None
-        questions.append(_question(rng, trial, states, first))
+        question = _question(rng, trial, states, first)
+        if trial.changes_with_time:
+            first = question if form.shares_table else None
+            times = [_question(rng, trial, states, first, question.scale) for _ in range(trial.horizon)]
+            question = dataclasses.replace(question, times=times)
+        questions.append(question)
     if states == trial.states:
         return questions
     seeds = rng.integers(2**32, size=count)
@@ -44,11 +51,12 @@ def draw(rng, trial, count):
     return [_expanded(np.random.default_rng(seed), own, trial) for seed, own in zip(seeds, questions, strict=True)]
 
 
-def _question(rng, trial, states, first):
+def _question(rng, trial, states, first, scale=None):
     criterion, form, actions = trial.criterion, trial.form, trial.actions
     structure = STRUCTURES[rng.integers(len(STRUCTURES))] if first is None else first.structure
     structure = "deterministic" if (structure, states) == ("periodic", 2) else structure
-    scale = 10.0 ** rng.choice([-20, -9, -3, 0, 0, 0, 3, 9]) if first is None else first.scale
+    if scale is None:
+        scale = 10.0 ** rng.choice([-20, -9, -3, 0, 0, 0, 3, 9]) if first is None else first.scale
     offset = 0 if criterion.is_total else rng.choice([0, 0, 0, 0, -1e3, 1e6, 1e9])
     discount = 1 if criterion.undiscounted else rng.choice(DISCOUNTS + (1,) * 3 * criterion.is_finite)
     case = random_case(rng, structure, discount, scale, offset, states=states, actions=actions, dense=form.is_dense)

@@ -2,12 +2,13 @@
 
 import dataclasses
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 
 import bellman_jax as bj
 from stress import oracle
-from stress.forms import simultaneous_game
+from stress.forms import simultaneous_game, stacked
 
 # These two can need millions of sweeps. Stopping them early also tests the bound far from the solution.
 SWEEP_LIMITS = {"value_iteration": 3000, "modified_policy_iteration": 40}
@@ -41,6 +42,13 @@ class Criterion:
         return form.has_graph or not self.is_total or self.name == "total"
 
 
+class Held(NamedTuple):
+    """One player's probabilities [..., S, A], by time if the horizon is finite."""
+
+    strategy: np.ndarray
+    is_opponents: bool = False
+
+
 CRITERIA = (
     *(Criterion("discounted", rule) for rule in ("best", "given", "soft", "soft given", "in turn", "at once")),
     *(Criterion("finite", rule) for rule in ("best", "given", "soft", "in turn", "at once")),
@@ -53,10 +61,15 @@ CRITERIA = (
 
 def ask(trial, questions):
     """The library's solution of a batch."""
-    criterion, cases = trial.criterion, [question.case for question in questions]
+    criterion = trial.criterion
+    cases = [
+        stacked([own.case for own in question.times]) if question.times else question.case for question in questions
+    ]
 
     def gathered(name):
-        return np.array([getattr(question, name) for question in questions])
+        return np.array([[getattr(own, name) for own in _times(question)] for question in questions])[
+            :, slice(None) if trial.changes_with_time else 0
+        ]
 
     if criterion.at_once:
         model = simultaneous_game(cases, trial.form.is_dense, trial.opponent_actions)
@@ -74,7 +87,8 @@ def ask(trial, questions):
         masks = {"mask": model.mask[:, -1], "opponent_mask": model.opponent_mask[:, -1]}
         return bj.solve_matrix_game(_payoffs(trial, questions), **masks, **options)
     if criterion.name == "finite":
-        return bj.solve_finite(model, trial.horizon, gathered("last_value"), keep=trial.keep, **options)
+        last, time_axis = [question.last_value for question in questions], 1 if trial.changes_with_time else None
+        return bj.solve_finite(model, trial.horizon, np.array(last), time_axis, keep=trial.keep, **options)
     options["method"] = trial.method
     options["max_iterations"] = SWEEP_LIMITS.get(trial.method, _GAME_SWEEPS if criterion.is_game else None)
     if criterion.name.startswith("reach"):
@@ -83,16 +97,21 @@ def ask(trial, questions):
     return solver(model, **options)
 
 
+def _times(question):
+    return question.times or [question]
+
+
 def _payoffs(trial, questions):
     """The rewards of each question's last state, as matrices."""
     rewards = np.array([question.case.reward[-1] for question in questions])
     return rewards.reshape(len(questions), -1, trial.opponent_actions)
 
 
-def truth(trial, question, estimate, bound):
-    """The true values and action values, flags [S, A] of the allowed actions, and a bound on their own error.
+def truth(trial, question, estimate, bound, held=None):
+    """The true values and action values, flags of the allowed actions, and a bound on their own error.
 
-    The library's `estimate` and `bound` only say where to start and how closely to look.
+    The library's `estimate` and `bound` only say where to start and how closely to look. If a player is
+    `held` to a strategy, these are the values that it earns against the best reply.
     """
     criterion = trial.criterion
     if question.small is not None:
@@ -104,17 +123,31 @@ def truth(trial, question, estimate, bound):
         rows = case.mask[-1].reshape(-1, trial.opponent_actions)
         payoff = oracle.precise(_payoffs(trial, [question])[0])
         subgame = payoff[np.ix_(rows.any(1), rows.any(0))]
-        value = (np.outer(*oracle.equilibrium(subgame)) * subgame).sum()
+        if held is None:
+            value = (np.outer(*oracle.equilibrium(subgame)) * subgame).sum()
+        else:
+            weights = oracle.precise(held.strategy) / oracle.precise(held.strategy).sum()
+            replies = (payoff @ weights)[rows.any(1)] if held.is_opponents else (weights @ payoff)[rows.any(0)]
+            value = replies.max() if held.is_opponents else replies.min()
         return np.array([value]), payoff.reshape(1, -1), case.mask[-1:], _ACCURACY * scale
     if criterion.name.startswith("reach"):
         case = dataclasses.replace(case, terminal=case.terminal | question.flagged)
-    model, sign = oracle.Model(case), -1 if case.minimize else 1
+    sign = -1 if case.minimize else 1
+    if criterion.name == "finite":
+        times = _times(question)
+        models = [oracle.Model(own.case) for own in times]
+        for model in models:
+            model.reward = sign * model.reward
+        models, times = (each * (trial.horizon // len(times)) for each in (models, times))
+        plays = [held and held._replace(strategy=held.strategy[time]) for time in range(trial.horizon)]
+        rules = [_rule(trial, *arguments) for arguments in zip(times, models, plays, strict=True)]
+        value, q = oracle.backward(models, rules, sign * oracle.precise(question.last_value))
+        allowed = np.array([model.allowed & model.live[:, None] for model in models])
+        return sign * value, sign * q, allowed, _ACCURACY * scale
+    model = oracle.Model(case)
     inside = _restate(model, question, criterion, scale)
     model.reward = sign * model.reward
-    rule, allowed = _rule(trial, question, model), model.allowed & model.live[:, None]
-    if criterion.name == "finite":
-        value, q = oracle.backward(model, rule, sign * oracle.precise(question.last_value), trial.horizon)
-        return sign * value, sign * q, allowed, _ACCURACY * scale
+    rule, allowed = _rule(trial, question, model, held), model.allowed & model.live[:, None]
     if not criterion.undiscounted:
         accuracy = max(_ACCURACY * scale, min(Decimal(bound) / 10**14, scale))
         value, q, error = oracle.fixed_point(model, rule, sign * oracle.precise(estimate), accuracy)
@@ -143,9 +176,16 @@ def _restate(model, question, criterion, scale):
     return 0
 
 
-def _rule(trial, question, model):
+def _rule(trial, question, model, held):
     criterion = trial.criterion
     softness = (question.temperature, question.prior if trial.has_prior else None) if criterion.is_soft else ()
+    if held is not None and criterion.at_once:
+        return oracle.replying(model, *held)
+    if held is not None and criterion.is_game:
+        is_free = (question.flagged != held.is_opponents) | ~model.live
+        return oracle.in_turn(model, question.flagged, is_free[:, None] | (held.strategy > 0))
+    if held is not None:
+        return oracle.following(model, held.strategy, *softness)
     if criterion.is_given:
         return oracle.following(model, question.policy, *softness)
     if criterion.is_soft:

@@ -49,7 +49,8 @@ class Form:
         case = stacked(cases)
         if self.shares_table:
             shared = ("next_state", "probability", "done") + ("outcome_reward",) * (self.constructor == "pairs")
-            case = dataclasses.replace(case, **{name: getattr(cases[0], name) for name in shared})
+            first = (0,) * (case.reward.ndim - 2)
+            case = dataclasses.replace(case, **{name: getattr(case, name)[first] for name in shared})
         if self.constructor in ("dense", "sparse"):
             return case.model(dense=self.is_dense)
         if self.constructor == "pairs":
@@ -72,7 +73,7 @@ FORMS = (
 
 
 def stacked(cases):
-    """One case with a batch axis."""
+    """One case with one more batch axis."""
     names = [field.name for field in dataclasses.fields(Case) if field.name != "minimize"]
     return Case(*(np.array([getattr(case, name) for case in cases]) for name in names), cases[0].minimize)
 
@@ -80,16 +81,17 @@ def stacked(cases):
 def simultaneous_game(cases, is_dense, opponent_actions):
     """The games whose pairs of actions are the cases' actions."""
     case = stacked(cases)
+    axis = case.reward.ndim - 1
 
     def split(array):
-        return array.reshape(*array.shape[:2], -1, opponent_actions, *array.shape[3:])
+        return array.reshape(*array.shape[:axis], -1, opponent_actions, *array.shape[axis + 1 :])
 
     table = (case.probability,) if is_dense else (case.next_state, case.probability)
     return (bj.MarkovGame.dense if is_dense else bj.MarkovGame.sparse)(
         *map(split, (*table, case.reward)),
         case.discount,
-        mask=split(case.mask).any(3),
-        opponent_mask=split(case.mask).any(2),
+        mask=split(case.mask).any(-1),
+        opponent_mask=split(case.mask).any(-2),
         outcome_reward=split(case.outcome_reward),
         done=split(case.done),
         terminal=case.terminal,
@@ -98,7 +100,7 @@ def simultaneous_game(cases, is_dense, opponent_actions):
 
 
 def _from_pairs(case):
-    count, states, actions = case.reward.shape
+    *batch, states, actions = case.reward.shape
     # Rows are filled up with stored zeros, so that every batch has the same layout and is compiled once.
     lengths = Form("pairs").row_lengths(states, actions, states)
     is_stored = np.argsort(np.argsort(-case.probability, -1), -1) < lengths
@@ -108,9 +110,9 @@ def _from_pairs(case):
     return bj.MDP.from_pairs(
         *np.divmod(np.arange(states * actions), actions),
         rows,
-        case.reward.reshape(count, -1),
+        case.reward.reshape(*batch, -1),
         case.discount,
-        mask=case.mask.reshape(count, -1),
+        mask=case.mask.reshape(*batch, -1),
         terminal=case.terminal,
         outcome_reward=case.outcome_reward.reshape(-1, states),
         done=case.done.reshape(-1, states),

@@ -80,10 +80,10 @@ def fixed_point(model, rule, first, accuracy):
     return best
 
 
-def backward(model, rule, last, horizon):
-    """The values and action values at each time."""
-    values, qs = [last * model.live], []
-    for _ in range(horizon):
+def backward(models, rules, last):
+    """The values and action values at each time, from a model and a rule for each."""
+    values, qs = [last * models[-1].live], []
+    for model, rule in zip(models[::-1], rules[::-1], strict=True):
         qs.append(model.q(values[-1]))
         values.append(rule(qs[-1])[0])
     return np.array(values[::-1]), np.array(qs[::-1])
@@ -92,12 +92,12 @@ def backward(model, rule, last, horizon):
 # A rule turns action values into the states' values, and the probabilities that earn them.
 
 
-def in_turn(model, opponent_turn):
+def in_turn(model, opponent_turn, allowed=True):
     """The best action for whoever moves. With no opponent, this is the hard maximum."""
     sign, choices = np.where(opponent_turn, -1, 1)[:, None], np.eye(model.allowed.shape[1], dtype=int)
 
     def rule(q):
-        action = np.where(model.allowed, sign * q, Decimal("-inf")).argmax(1)
+        action = np.where(model.allowed & allowed, sign * q, Decimal("-inf")).argmax(1)
         return q[np.arange(len(q)), action], choices[action]
 
     return rule
@@ -145,6 +145,25 @@ def at_once(model, num_opponent_actions):
         for payoff, weights, subgame in zip(q.reshape(allowed.shape), policy, subgames, strict=True):
             weights[subgame] = np.outer(*equilibrium(payoff[subgame]))
         policy = policy.reshape(q.shape)
+        return (policy * q).sum(1), policy
+
+    return rule
+
+
+def replying(model, strategy, is_opponents):
+    """The best reply in each state's matrix game to one player's `strategy`."""
+    shape = (len(strategy), -1, strategy.shape[1]) if is_opponents else (*strategy.shape, -1)
+
+    def by_reply(array):
+        return array.reshape(shape) if is_opponents else array.reshape(shape).swapaxes(1, 2)
+
+    allowed, sign = by_reply(model.allowed), 1 if is_opponents else -1
+    strategy = _normalized(precise(np.where(model.live[:, None], strategy, allowed.any(1))))
+
+    def rule(q):
+        earned = np.where(allowed.any(2), sign * (by_reply(q) * strategy[:, None]).sum(2), Decimal("-inf"))
+        policy = np.zeros(q.shape, object)
+        by_reply(policy)[np.arange(len(q)), earned.argmax(1)] = strategy
         return (policy * q).sum(1), policy
 
     return rule

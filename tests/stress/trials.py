@@ -10,13 +10,13 @@ import numpy as np
 
 from stress import oracle
 from stress.cases import draw
-from stress.criteria import CRITERIA, SWEEP_LIMITS, Criterion, ask, truth
+from stress.criteria import CRITERIA, SWEEP_LIMITS, Criterion, Held, ask, truth
 from stress.forms import FORMS, Form
 
 # A bound that is true; the same above `tol`; the same at a limit of sweeps that was set here; a total reward that
 # the library says is not defined; and a true value that is not known closely enough to judge the bound.
 SOUND = ("converged", "unconverged", "stopped", "undefined", "undecided")
-FAULTS = ("false bound", "NaN", "raised")
+FAULTS = ("false bound", "poor policy", "NaN", "raised")
 _METHODS = ("auto", "policy_iteration", "auto", "value_iteration", "modified_policy_iteration")
 # A large model counts as this many small ones in the share of a trial.
 _LARGE_WEIGHT = 10
@@ -37,12 +37,14 @@ class Trial:
     has_prior: bool = False
     horizon: int = 5
     keep: str = "all"
+    changes_with_time: bool = False
 
     def __str__(self):
         how = f"{self.horizon} steps" if self.criterion.is_finite else self.method.replace("_iteration", "")
+        how += ", varied" * self.changes_with_time
         return (
             f"{self.criterion.name + ', ' + self.criterion.rule:24} {self.form.name:17} {self.dtype} "
-            f"{how:15} {self.states:3}×{self.actions:<2}"
+            f"{how:16} {self.states:3}×{self.actions:<2}"
         )
 
 
@@ -62,6 +64,9 @@ def plan(seed, count):
                 trials.append(_drawn(rng, criterion, form, dtypes[1], True))
         elif criterion.rule == "best" or rng.random() < 0.25:
             trials.append(_drawn(rng, criterion, form, dtypes[0], rng.random() < 0.15))
+        if criterion.name == "finite" and not form.is_lean and ((is_table and is_main) or rng.random() < 0.2):
+            trial = _drawn(rng, criterion, form, dtypes[1], False)
+            trials.append(dataclasses.replace(trial, horizon=min(max(trial.horizon, 3), 10), changes_with_time=True))
     shares = np.cumsum([0] + [1 / _LARGE_WEIGHT if trial.states > 8 else 1 for trial in trials])
     return list(zip(trials, np.diff(np.round(count * shares / shares[-1])).astype(int).tolist(), strict=True))
 
@@ -130,11 +135,16 @@ def _fields(trial, solution):
     fields = {name: getattr(solution, name) for name in ("error_bound", "tol", "converged", "iterations", "action")}
     fields["value"] = solution.gain if is_average else solution.value
     fields["q"] = None if trial.form.is_lean else solution.advantage if is_average else solution.q
+    if not trial.criterion.is_given and not (trial.criterion.name == "finite" and trial.keep == "first"):
+        fields["policy"] = solution.policy
+        fields["opponent_policy"] = solution.opponent_policy if trial.criterion.is_game else None
     assert fields["value"].dtype == trial.dtype
     return jax.tree.map(np.asarray, fields)
 
 
-def verdict(trial, question, value, q, action, error_bound, tol, converged, iterations):
+def verdict(
+    trial, question, value, q, action, error_bound, tol, converged, iterations, policy=None, opponent_policy=None
+):
     """What one member's solution counts as, and a remark."""
     remark = f"bound {error_bound:.3g}, tol {tol:.3g}, {iterations} sweeps"
     if any(np.isnan(part).any() for part in (value, q, error_bound, tol) if part is not None) or (action < 0).any():
@@ -146,18 +156,24 @@ def verdict(trial, question, value, q, action, error_bound, tol, converged, iter
             return "false bound", remark
         true_value, true_q, allowed, margin = truth(trial, question, value, float(error_bound))
         if trial.criterion.name == "finite" and trial.keep == "first":
-            true_value, true_q = true_value[0], true_q[0]
+            true_value, true_q, allowed = true_value[0], true_q[0], allowed[0]
         error = _distance(value.reshape(true_value.shape), true_value)
         if q is not None:
             # An action that risks both infinities has no value of its own.
             allowed = allowed & (np.isfinite(true_value.astype(float))[:, None] if trial.criterion.is_total else True)
-            error = max(error, _distance(q.reshape(true_q.shape)[..., allowed], true_q[..., allowed]))
+            error = max(error, _distance(q.reshape(true_q.shape)[allowed], true_q[allowed]))
         remark = f"error {float(error):.3g}, {remark}"
         if error - margin > Decimal(float(error_bound)):
             return "false bound", remark
         scale = 1 if trial.criterion.name == "reach_probability" else question.scale
         if error + margin > Decimal(float(error_bound)) and margin > Decimal(1e-20 * scale):
             return "undecided", remark
+        # A large model's policy need not be one of the small model that it repeats.
+        for held in (Held(policy), Held(opponent_policy, True)) if question.small is None else ():
+            if held.strategy is not None:
+                earned, *_, margin = truth(trial, question, value, float(error_bound), held)
+                if (miss := _distance(value.reshape(earned.shape), earned)) - margin > Decimal(float(error_bound)):
+                    return "poor policy", f"it misses by {float(miss):.3g}; {remark}"
     if converged:
         return "converged", remark
     is_limited = not trial.criterion.is_finite and iterations >= SWEEP_LIMITS.get(trial.method, np.inf)
