@@ -10,8 +10,10 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import STRUCTURES, densify, exact, random_case, tables
+from stress.forms import stacked
 
 import bellman_jax as bj
+from bellman_jax.solvers.finite import parts
 
 HORIZON = 40
 
@@ -107,6 +109,23 @@ def test_a_time_axis_among_batch_axes_and_a_policy_by_time():
     np.testing.assert_allclose(best.value[:, 0], value, atol=1e-13)
     followed = bj.solve_finite(mdp, 5, final, time_axis=0, action=best.action, by_time=True, keep="first")
     np.testing.assert_allclose(followed.value, value, atol=1e-13)
+
+
+def test_a_horizon_in_parts_is_the_whole_one(monkeypatch):
+    monkeypatch.setattr(parts, "_LONG_SECONDS", 0)
+    monkeypatch.setattr(parts, "_sweeps_at", lambda _: 12)
+    rng = np.random.default_rng(0)
+    cases = [random_case(rng, STRUCTURES[time % len(STRUCTURES)], 0.9) for time in range(HORIZON)]
+    cases, final = [dataclasses.replace(case, minimize=False) for case in cases], rng.normal(size=(2, 6))
+    solution = bj.solve_finite(stacked(cases).model(), HORIZON, final, time_axis=0, keep="all")
+    assert solution.iterations.tolist() == [HORIZON] * 2
+    second = jax.tree.map(lambda leaf: np.asarray(leaf)[1], solution)
+    assert true_error(second, cases, final[1]) <= second.error_bound < 1e-9
+
+
+def test_a_horizon_that_would_take_minutes_can_end_after_one_part():
+    with pytest.raises(ValueError, match="terminal_value must be finite"):
+        bj.solve_finite(bj.problems.two_states(), 2**31 - 1, [0, np.nan], keep="first")
 
 
 def test_settled_values_need_no_more_sweeps_and_keep_their_digits(float32_default):

@@ -23,11 +23,14 @@ from bellman_jax.models.names import keeps_names
 from bellman_jax.operators.choice import Choice, as_field, check_batches, choose, describe_choice_fault
 from bellman_jax.operators.search import refuse_mixing
 from bellman_jax.solvers.failures import raise_for_failure
-from bellman_jax.solvers.finite.induction import Induction, Stages, differentiable_stages, induce
+from bellman_jax.solvers.finite.induction import differentiable_stages, induce, induce_part
 from bellman_jax.solvers.finite.lean import solve_lean
+from bellman_jax.solvers.finite.parts import in_parts, part_length
+from bellman_jax.solvers.finite.step import Induction, Stages
 from bellman_jax.solvers.finite.timeline import Timeline
 from bellman_jax.solvers.games import solve_game
 from bellman_jax.solvers.iteration.job import as_tol
+from bellman_jax.solvers.iteration.loop import Status
 from bellman_jax.solvers.solution import FiniteSolution, Solution
 
 KEEPS = ("all", "values", "first")
@@ -97,7 +100,7 @@ def solve_finite(
             timeline, final, None if tol is None else as_tol(tol, mdp.dtype), horizon, keep, bool(throw), entries
         )
         _check_batches(job)
-        return _run(job, mdp.num_actions)
+        return _run(job, mdp)
 
     if isinstance(mdp, LeanMDP):
         refuse_mixing({"policy": policy, "temperature": temperature, "prior": prior})
@@ -109,17 +112,24 @@ def solve_finite(
     return solve(mdp, choose(mdp, policy, action, temperature, prior), keep)
 
 
-def _run(job: Induction, num_actions: int) -> Any:
-    stages, proof, reports = _induce_batch(job)
+def _run(job: Induction, mdp: MDP) -> Any:
+    if (steps := part_length(job, mdp)) is None:
+        stages, proof, reports = _induce_batch(job)
+    else:  # Nothing needs erasing, since a concrete failure is raised.
+        stages, (proof, reports) = in_parts(induce_part, job, steps, job.keep != "first", _is_hopeless)
     raise_for_failure(job, reports, proof["iterations"], _describe_input)
     fields: dict[str, Any] = stages | proof
     if job.keep == "first":
         return Solution(**fields)
-    solution = FiniteSolution(kept_advantage=fields.pop("advantage"), **fields, num_actions=num_actions)
+    solution = FiniteSolution(kept_advantage=fields.pop("advantage"), **fields, num_actions=mdp.num_actions)
     if job.keep == "all":
         return solution
     # Storing q takes A times the memory of the values, and more time than the sweeps.
-    return solution.finding_advantage(lambda: _run(dataclasses.replace(job, keep="all"), num_actions).advantage)
+    return solution.finding_advantage(lambda: _run(dataclasses.replace(job, keep="all"), mdp).advantage)
+
+
+def _is_hopeless(outcome: tuple[Any, jax.Array]) -> bool:
+    return bool((to_host(outcome[1])[..., 0] >= Status.INVALID).any())
 
 
 def _check_batches(job: Induction) -> None:

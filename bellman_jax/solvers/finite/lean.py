@@ -17,6 +17,7 @@ from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member
 from bellman_jax.operators.choice import Choice, as_field
 from bellman_jax.operators.search import best_actions
+from bellman_jax.solvers.finite.parts import in_parts, part_length
 from bellman_jax.solvers.iteration.certificate import GAIN_ROUNDINGS, sweep_rounding
 from bellman_jax.solvers.iteration.equation import Equation
 from bellman_jax.solvers.iteration.job import as_tol
@@ -29,21 +30,43 @@ class _Plan:
     horizon: int = static()
 
 
-def _best_by_time(plan: _Plan) -> tuple[jax.Array, jax.Array]:
-    """One member's [horizon, S] actions, and how much less than the best they can earn because of rounding."""
+@pytree
+class _Bookmark:
+    """Values, a bound on their rounding, and the largest such bound so far."""
+
+    h: jax.Array = array(rank=1)
+    error: jax.Array = array(rank=0)
+    worst: jax.Array = array(rank=0)
+
+
+def _best_in_part(plan: _Plan, steps: int, _: Any, start: _Bookmark | None) -> tuple[jax.Array, _Bookmark, jax.Array]:
+    """One member's [steps, S] actions, where to go on from, and how much less than the best rounding lets them earn."""
     member = Member(plan.outline)
     equation, roundoff = Equation(Choice().rule(member)), unit_roundoff(plan.outline.dtype)
 
-    def back(state: tuple[jax.Array, jax.Array], _: None) -> tuple[tuple[jax.Array, jax.Array], tuple[jax.Array, ...]]:
-        h, error = state
+    def back(state: _Bookmark, _: None) -> tuple[_Bookmark, jax.Array]:
+        h, error = state.h, state.error
         gains, found = equation.sweep(h)
         own = sum(sweep_rounding(member, magnitude(h))) + equation.rule.given(found).error(gains, GAIN_ROUNDINGS).max()
         error = (1 + 4 * roundoff) * (member.discount * error + own + 4 * roundoff * magnitude(h + gains[:, 0]))
-        return (equation.corrected(h, gains[:, 0]), error), (found.action, error)
+        return _Bookmark(equation.corrected(h, gains[:, 0]), error, jnp.maximum(state.worst, error)), found.action
 
-    last = equation.corrected(member.sign * plan.terminal_value, jnp.zeros_like(plan.terminal_value))
-    action, error = lax.scan(back, (last, roundoff * magnitude(last)), length=plan.horizon, reverse=True)[1]
-    return action, 2 * error.max()
+    if start is None:
+        last = equation.corrected(member.sign * plan.terminal_value, jnp.zeros_like(plan.terminal_value))
+        start = _Bookmark(last, roundoff * magnitude(last), jnp.zeros((), last.dtype))
+    end, action = lax.scan(back, start, length=steps, reverse=True)
+    return action, end, 2 * end.worst
+
+
+def _best_at_once(plan: _Plan) -> tuple[jax.Array, jax.Array]:
+    action, _, slack = _best_in_part(plan, plan.horizon, None, None)
+    return action, slack
+
+
+def _best_by_time(plan: _Plan) -> tuple[jax.Array, jax.Array]:
+    if (steps := part_length(plan, plan.outline)) is None:
+        return over_batch(_best_at_once, plan)
+    return in_parts(_best_in_part, plan, steps, True, lambda _: False)
 
 
 def solve_lean(
@@ -66,7 +89,7 @@ def solve_lean(
     if is_given:
         action = jnp.asarray(as_array("action", action))
     else:
-        action, slack = over_batch(_best_by_time, lax.stop_gradient(_Plan(mdp.outline, jnp.nan_to_num(final), horizon)))
+        action, slack = _best_by_time(lax.stop_gradient(_Plan(mdp.outline, jnp.nan_to_num(final), horizon)))
     is_timed = by_time or not is_given
     if is_timed:
         batch = jnp.broadcast_shapes(action.shape[:-2], mdp.batch_shape)
