@@ -157,14 +157,13 @@ def _stationary(mdp: MDP, choice: Choice) -> jax.Array:
     first_complement, shrink, least = (1e-6, 1e-2, 1e-14) if dtype == np.float64 else (1e-2, 1 / 8, 1e-5)
     restarts = mdp.terminal is not None or mdp.table.has_done
 
-    def step(state: _Search, _: None) -> tuple[_Search, None]:
+    def step(state: _Search) -> _Search:
         discount = 1 - state.complement
         ahead = dataclasses.replace(mdp, discount=discount, discount_residual=(1 - discount) - state.complement)
         is_done = state.is_done[None, ..., None]
         sources = jnp.concatenate([state.mass, start[None]]) if restarts else state.mass
-        visits = state.complement[None, ..., None] * _visits(ahead, choice, failed, jnp.where(is_done, 0, sources)).sum(
-            -1
-        )
+        visits = _visits(ahead, choice, failed, jnp.where(is_done, 0, sources)).sum(-1)
+        visits *= state.complement[None, ..., None]
         mass = visits[:2]
         if restarts:  # Whatever has ended begins again, as often as it takes.
             mass += (1 - mass.sum(-1, keepdims=True)) * _normalized(visits[2:])
@@ -174,14 +173,18 @@ def _stationary(mdp: MDP, choice: Choice) -> jax.Array:
         complement = jnp.where(is_slow, jnp.maximum(shrink * state.complement, least), state.complement)
         # The change times 1 - γ is the residual μP - μ.
         is_met = change <= jnp.minimum(32 * roundoff / state.complement, roundoff**0.4)
-        return _Search(mass, complement, change, state.is_done | is_met), None
+        return _Search(mass, complement, change, state.is_done | is_met)
+
+    def step_if_needed(state: _Search, _: None) -> tuple[_Search, None]:
+        # A while loop would have no reverse derivative.
+        return lax.cond(state.is_done.all(), lambda state: state, step, state), None
 
     probe = lax.stop_gradient(_normalized(jax.random.exponential(jax.random.key(0), (mdp.num_states,), dtype) ** 8))
     mass = jnp.stack([start, jnp.broadcast_to(probe, start.shape)])
     state = _Search(
         mass, jnp.full(failed.shape, first_complement, dtype), jnp.full(failed.shape, jnp.inf, dtype), failed
     )
-    state = lax.scan(step, state, length=_MOST_STEPS)[0]
+    state = lax.scan(step_if_needed, state, length=_MOST_STEPS)[0]
     return nan_where((failed | ~state.is_done)[..., None], state.mass[0])
 
 

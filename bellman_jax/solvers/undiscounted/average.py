@@ -1,7 +1,6 @@
 """Average reward: the long-run mean reward per step."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -31,9 +30,9 @@ from bellman_jax.solvers.undiscounted.gains import GainCertifier, GainEquation, 
 from bellman_jax.solvers.undiscounted.host import Pairs, on_graphs
 from bellman_jax.solvers.undiscounted.multichain import with_several_gains
 
-# Most models are done within this many sweeps, and never need their graph.
+# Most models are done within this many sweeps, and never need their graph. Small ones can afford to try for longer.
 _SWEEPS_BEFORE_ANALYSIS = {"value_iteration": 1000}
-_USUAL_SWEEPS = 16
+_USUAL_SWEEPS, _SMALL_MODEL_SWEEPS, _SMALL_STATES = 32, 128, 1024
 
 
 @keeps_names
@@ -103,7 +102,8 @@ def _solve_concrete(job: Job, staged: StagedSolve) -> AverageOutcome:
 
     limit = undiscounted_iterations(job.method, job.mdp.num_states)
     limit = np.asarray(limit if job.max_iterations is None else to_host(job.max_iterations))
-    trial = np.minimum(_SWEEPS_BEFORE_ANALYSIS.get(job.method, _USUAL_SWEEPS), limit)
+    usual = _SMALL_MODEL_SWEEPS if job.mdp.num_states <= _SMALL_STATES else _USUAL_SWEEPS
+    trial = np.minimum(_SWEEPS_BEFORE_ANALYSIS.get(job.method, usual), limit)
     outcome = with_one_gain(trial)
     if not is_concrete(outcome):  # A concrete model inside a function that is being traced.
         return over_batch(_with_one_gain, job)

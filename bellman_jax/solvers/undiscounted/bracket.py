@@ -205,7 +205,9 @@ def bracket(
         (is_proved, Status.OUT_OF_PRECISION),
     )
     default_tol = jnp.maximum(SIZE_SHARE * proof.spread, attainable)
-    return Bracket(middle.h + middle.residual, middle.gains, bound, floor, default_tol, noise, status, middle.iterations)
+    return Bracket(
+        middle.h + middle.residual, middle.gains, bound, floor, default_tol, noise, status, middle.iterations
+    )
 
 
 def exit_actions(rule: Rule, gains: jax.Array, inside: jax.Array) -> tuple[jax.Array, jax.Array]:

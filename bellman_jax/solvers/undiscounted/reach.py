@@ -17,7 +17,7 @@ from bellman_jax.models.names import keeps_names
 from bellman_jax.operators.choice import choose
 from bellman_jax.solvers.iteration.job import make_job
 from bellman_jax.solvers.solution import Solution
-from bellman_jax.solvers.undiscounted.total import solve_total
+from bellman_jax.solvers.undiscounted.total import watch_total
 from bellman_jax.solvers.undiscounted.total_member import TotalJob
 
 
@@ -42,7 +42,7 @@ def reach_probability(mdp: MDP, target: ArrayLike, *, least: bool = False, **opt
         table=table,
         reward=jnp.where(jnp.isinf(entering), jnp.inf if least else -jnp.inf, entering),
     )
-    solution = solve_total(_request(model, **options))
+    solution = watch_total(_request(model, **options))
     # A policy collects each reward's rounding at most once.
     rounding = (2 * mdp.table.roundings + 4) * unit_roundoff(mdp.dtype)
     bound, inside = (
@@ -81,7 +81,7 @@ def reach_cost(mdp: MDP, target: ArrayLike, *, least: bool = True, **options: An
         jnp.isinf(entering), jnp.inf if least else -jnp.inf, jnp.where(jnp.isnan(entering), jnp.nan, model.reward)
     )
     request = _request(dataclasses.replace(model, reward=reward), **options)
-    return solve_total(dataclasses.replace(request, misses=misses, never=-1 if least else 1))
+    return watch_total(dataclasses.replace(request, misses=misses, never=-1 if least else 1))
 
 
 @pytree

@@ -19,6 +19,7 @@ from bellman_jax.solvers.failures import raise_for_failure
 from bellman_jax.solvers.implicit import Point, tangents_at
 from bellman_jax.solvers.iteration.job import Job
 from bellman_jax.solvers.solution import Solution
+from bellman_jax.solvers.staged.stages import StagedSolve, is_brief
 from bellman_jax.solvers.undiscounted.cycles import LOST, Cycles, classify, heading_for_exits
 from bellman_jax.solvers.undiscounted.gains import SetJob, gains_of_sets
 from bellman_jax.solvers.undiscounted.host import Pairs, on_graphs
@@ -30,6 +31,14 @@ def solve_total(request: TotalJob) -> Solution:
     outcome = _solve_with_derivative(request)
     raise_for_failure(request.job, outcome.report, outcome.solution.iterations)
     return outcome.solution
+
+
+def watch_total(request: TotalJob, progress: bool | None = None) -> Solution:
+    """`solve_total`. If that may take long, Ctrl-C ends the wait, and a bar shows the time."""
+    if is_concrete(request) and (progress or not is_brief(request.job)):
+        with StagedSolve(request.job, progress, None) as staged:
+            return staged.wait_for(functools.partial(solve_total, request))
+    return solve_total(request)
 
 
 def _solve(request: TotalJob) -> TotalOutcome:
