@@ -90,6 +90,9 @@ def ask(trial, questions):
         last, time_axis = [question.last_value for question in questions], 1 if trial.changes_with_time else None
         return bj.solve_finite(model, trial.horizon, np.array(last), time_axis, keep=trial.keep, **options)
     options["method"] = trial.method
+    if trial.has_tol:  # Loose ones, at which a solve ends far above rounding.
+        scale = 1 if criterion.name == "reach_probability" else gathered("scale")
+        options["tol"] = scale * 10.0 ** (1 - np.arange(len(questions)) % 6)
     options["max_iterations"] = SWEEP_LIMITS.get(trial.method, _GAME_SWEEPS if criterion.is_game else None)
     if criterion.name.startswith("reach"):
         return getattr(bj, criterion.name)(model, gathered("flagged"), least=trial.minimize, **options)

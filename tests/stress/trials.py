@@ -38,13 +38,14 @@ class Trial:
     horizon: int = 5
     keep: str = "all"
     changes_with_time: bool = False
+    has_tol: bool = False
 
     def __str__(self):
         how = f"{self.horizon} steps" if self.criterion.is_finite else self.method.replace("_iteration", "")
-        how += ", varied" * self.changes_with_time
+        how += ", varied" * self.changes_with_time + ", tol" * self.has_tol
         return (
             f"{self.criterion.name + ', ' + self.criterion.rule:24} {self.form.name:17} {self.dtype} "
-            f"{how:16} {self.states:3}×{self.actions:<2}"
+            f"{how:21} {self.states:3}×{self.actions:<2}"
         )
 
 
@@ -90,6 +91,7 @@ def _drawn(rng, criterion, form, dtype, is_large):
         one_of(False, True),
         one_of(1, 3) if is_costly or is_large else one_of(2, 10, 40),
         one_of("all", "values", "values", "first") if not form.is_lean else one_of("values", "first"),
+        has_tol=not criterion.is_finite and one_of(False, False, True),
     )
 
 

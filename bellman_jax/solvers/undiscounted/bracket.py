@@ -86,8 +86,9 @@ class _Ceiling(NamedTuple):
     def of(equation: Equation) -> "_Ceiling":
         """Half a sweep from 0, so that one cheap state among dear ones does not decide the margin."""
         values = 0.5 * equation.rule.value(equation.reward)
-        values = equation.corrected(values, jnp.zeros_like(values))
-        gains = equation.gains(values)
+        # The barriers make the sweep one fused pass.
+        values = lax.optimization_barrier(equation.corrected(values, jnp.zeros_like(values)))
+        gains = lax.optimization_barrier(equation.gains(values))
         residual = equation.rule.value(gains)
         *_, sweep_error, rule_error = Certifier(equation, None).measure(values, gains, residual)
         top, rise = largest(values, equation.member.at_terminals(-jnp.inf, residual))

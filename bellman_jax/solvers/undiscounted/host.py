@@ -24,6 +24,12 @@ _MOVES_AT_ONCE = 1 << 21
 _ENTRIES_PER_COMPARISON = 1 << 20
 
 
+def may_enter(member: Member, states: jax.Array) -> jax.Array:
+    """The [S, A] flags of the actions that may lead to one of the flagged `states`."""
+    # The barrier keeps XLA from repeating the sweep, one entry at a time, for each use of the flags.
+    return jax.lax.optimization_barrier(member.expect(states.astype(member.reward.dtype))) > 0
+
+
 @pytree
 class Pairs:
     """The part of a model that its graph is made of.
@@ -42,7 +48,7 @@ class Pairs:
         """One member's pairs."""
         ends = jnp.broadcast_to(member.ending > 0, member.reward.shape)
         if member.terminal is not None:
-            ends |= member.terminal[:, None] | (member.expect(member.terminal.astype(member.reward.dtype)) > 0)
+            ends |= member.terminal[:, None] | may_enter(member, member.terminal)
         policy = rule.policy(jnp.where(member.allowed, 0, member.reward))
         taken = member.allowed & ~has_fault(member.faults | rule.faults)
         if policy is None:

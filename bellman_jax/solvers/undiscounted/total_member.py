@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from bellman_jax.core.loops import when, while_loop
 from bellman_jax.core.pytrees import array, pytree, static
@@ -18,7 +19,7 @@ from bellman_jax.solvers.iteration.loop import Status, first_status
 from bellman_jax.solvers.solution import Solution
 from bellman_jax.solvers.undiscounted.bracket import Collapsed, bracket, exit_actions
 from bellman_jax.solvers.undiscounted.cycles import Cycles
-from bellman_jax.solvers.undiscounted.host import Pairs
+from bellman_jax.solvers.undiscounted.host import Pairs, may_enter
 
 # Up to here, a sweep for each state costs less than the host's analysis.
 _FEW_STATES = 64
@@ -109,7 +110,7 @@ def _plainly_ends(member: Member, pairs: Pairs, loses: jax.Array) -> jax.Array:
 
     def spread(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         known, count, _ = state
-        return *ending(merged(member.expect(known.astype(member.reward.dtype)) > 0)), count
+        return *ending(merged(may_enter(member, known))), count
 
     first: tuple[jax.Array, ...] = (*ending(jnp.zeros_like(going_on)), jnp.int32(0))
     return while_loop(is_quick, spread, first)[1] == num_states
@@ -140,7 +141,8 @@ def solve_total_member(request: TotalJob) -> TotalOutcome:
     found = bracket(rule, job.method, start, job.max_iterations, status, job.tol)
 
     value = jnp.where(infinite == 0, found.value, infinite.astype(start.dtype) * jnp.inf)
-    q = jnp.where(infinite_q == 0, whole.lookahead(found.value), infinite_q.astype(start.dtype) * jnp.inf)
+    q = lax.optimization_barrier(whole.lookahead(lax.optimization_barrier(found.value)))  # One fused sweep.
+    q = jnp.where(infinite_q == 0, q, infinite_q.astype(start.dtype) * jnp.inf)
     advantage = jnp.where(
         (q == value[:, None]) & whole.allowed, 0, jnp.where(whole.allowed, q - value[:, None], -jnp.inf)
     )
@@ -186,7 +188,7 @@ def _infinite_q(request: TotalJob, member: Member, infinite: jax.Array) -> jax.A
     """The [S, A] signs of infinite action values, and else 0. A risk of losing outweighs a chance of gaining."""
 
     def spread(_: jax.Array, infinite: jax.Array) -> jax.Array:
-        loses, gains = (member.expect((infinite == sign).astype(member.reward.dtype)) > 0 for sign in (-1, 1))
+        loses, gains = (may_enter(member, infinite == sign) for sign in (-1, 1))
         signs = jnp.where(loses, -1, gains.astype(np.int32))
         return signs if request.misses is None else jnp.where(request.misses & member.allowed, request.never, signs)
 

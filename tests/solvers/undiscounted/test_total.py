@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 import bellman_jax as bj
 from bellman_jax import problems
 from bellman_jax.solvers.iteration.methods import METHODS
+from bellman_jax.solvers.undiscounted import host
 
 INF = np.inf
 
@@ -154,6 +155,27 @@ def test_the_bound_is_true_against_a_linear_program_and_exact_evaluation(x64, se
     earned = values(dataclasses.replace(case, discount=None), np.eye(3)[np.asarray(solution.action)])[0]
     assert np.abs(value - earned.astype(float)).max() <= bound + 1e-25 * scale
     assert not x64 or solution.converged
+
+
+def test_a_loose_tolerance_ends_a_solve_of_costs_early_with_a_true_bound():
+    mdp = problems.garnet(0, 100, 3, 3, 1.0)
+    mdp = mdp.replace(reward=-0.5 - mdp.reward**2, terminal=np.arange(100) < 5)
+    tol = np.array([1, 1e-2, 1e-5, 1e-9])
+    solution = bj.solve(mdp, tol, "value_iteration")
+    live = np.asarray(~mdp.terminal)[:, None]
+    true = least_solution(np.asarray(mdp.transitions) * live[..., None], np.asarray(mdp.reward) * live)
+    error = np.abs(np.asarray(solution.value) - true[None]).max(1)
+    assert (np.diff(solution.iterations) > 0).all()
+    assert (error <= solution.error_bound).all()
+    assert error[0] > 1e-3
+
+
+def test_a_graph_is_analysed_only_if_a_cycle_may_matter(monkeypatch):
+    monkeypatch.setattr(host, "_on_host", None)
+    costly_cycle = deterministic([[1, 0], [2, 0], [0, 3]], [[-1, -1], [-1, -1], [-1, 5]])
+    no_cycle = deterministic([[1, 2], [2, 3], [3, 3]], [[1, 0], [0, 0], [2, 3]])
+    np.testing.assert_allclose(bj.solve(costly_cycle).value, [3, 4, 5, 0])
+    np.testing.assert_allclose(bj.solve(no_cycle).value, [4, 3, 3, 0])
 
 
 def test_the_soft_total_of_a_tree_is_the_log_sum_over_its_paths():
