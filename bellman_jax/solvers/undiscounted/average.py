@@ -97,7 +97,7 @@ def _solve_concrete(job: Job, staged: StagedSolve) -> AverageOutcome:
 
     def with_one_gain(limit: Any) -> AverageOutcome:
         """Every limit has one shape, so that all runs share a program."""
-        limited = dataclasses.replace(job, max_iterations=jax.device_put(np.full(shape, limit, np.int32)))
+        limited = dataclasses.replace(job, max_iterations=np.full(shape, limit, np.int32))  # type: ignore[arg-type]
         return staged.run(_with_one_gain, _begin, _end, limited)
 
     limit = undiscounted_iterations(job.method, job.mdp.num_states)
