@@ -22,7 +22,7 @@ from bellman_jax.solvers.staged.stages import _ENTRIES_PER_SECOND, _sweep_cost, 
 _LONG_SECONDS = 4
 # What a part keeps is copied into the whole, so it must be small beside that.
 _MOST_KEPT_ENTRIES, _FEW_STEPS = 1 << 24, 64
-_WAY_OUT = 'take fewer members, states or steps at a time, or pass keep="first"'
+_WAY_OUT = 'take fewer members, states or steps at a time, pass keep="first", or split it with bellman_jax.scale'
 
 # `advance(job, steps, time, bookmark)` takes one member so many steps back from a time. The first has no bookmark.
 # It gives what is kept by time, the next bookmark, and an outcome.
