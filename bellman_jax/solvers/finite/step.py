@@ -15,11 +15,7 @@ from bellman_jax.models.mdp import MDP
 from bellman_jax.models.member import Member, has_fault
 from bellman_jax.operators.rules import Greedy
 from bellman_jax.solvers.finite.timeline import Timeline
-from bellman_jax.solvers.iteration.certificate import (
-    GAIN_ROUNDINGS,
-    q_rounding,
-    sweep_rounding,
-)
+from bellman_jax.solvers.iteration.certificate import GAIN_ROUNDINGS, q_rounding, sweep_rounding
 
 # Values that move by no more than this many of their own roundings have settled.
 _SETTLED_ROUNDINGS = 8

@@ -96,7 +96,7 @@ class _Ceiling(NamedTuple):
         return _Ceiling(top, jnp.where(margin > 0, margin, 0))
 
     def factor(self, spread: jax.Array) -> jax.Array:
-        """The error for each unit of ρ, of values up to `spread` in size. It holds if ρ is under half the margin."""
+        """The error for each unit of ρ, of values up to `spread` in size. It holds if 3ρ is within the margin."""
         return jnp.where(self.margin > 0, 3.01 * (spread + jnp.maximum(self.top, 0)) / self.margin + 2, jnp.inf)
 
 
