@@ -100,8 +100,8 @@ def _solve_concrete(job: Job, staged: StagedSolve) -> AverageOutcome:
         limited = dataclasses.replace(job, max_iterations=np.full(shape, limit, np.int32))  # type: ignore[arg-type]
         return staged.run(_with_one_gain, _begin, _end, limited)
 
-    limit = undiscounted_iterations(job.method, job.mdp.num_states)
-    limit = np.asarray(limit if job.max_iterations is None else to_host(job.max_iterations))
+    default = undiscounted_iterations(job.method, job.mdp.num_states)
+    limit = np.asarray(default if job.max_iterations is None else to_host(job.max_iterations))
     usual = _SMALL_MODEL_SWEEPS if job.mdp.num_states <= _SMALL_STATES else _USUAL_SWEEPS
     trial = np.minimum(_SWEEPS_BEFORE_ANALYSIS.get(job.method, usual), limit)
     outcome = with_one_gain(trial)

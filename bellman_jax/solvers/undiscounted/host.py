@@ -1,5 +1,6 @@
 """Runs a graph analysis over a batch of models: at once if they are concrete, and else as a host callback."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -77,6 +78,7 @@ def on_graphs(
         return jax.tree.unflatten(structure, _zeros(tuple(shapes)))
     if isinstance(table, FunctionTable):
         table, pairs = _graph_or_guess(jax.lax.stop_gradient(table), pairs)
+    table = table.mapped(lambda rows: dataclasses.replace(rows, outcome_reward=None))
     run = functools.partial(_on_host, analyze, [(shape.shape[rank:], shape.dtype) for shape in shapes])
     if is_concrete((is_needed, table, pairs, arrays)):
         return jax.tree.unflatten(structure, jax.device_put(run(is_needed, table, pairs, arrays)))
@@ -86,12 +88,18 @@ def on_graphs(
         jnp.expand_dims(leaf, range(rank - len(own))) for leaf, own in zip(batch.leaves, batch.leaf_shapes, strict=True)
     ]
 
-    def call(_: Any, *arguments: Any) -> list[jax.Array]:
-        return jax.pure_callback(run, shapes, *arguments, vmap_method="expand_dims")
+    def call(_: Any, is_needed: jax.Array, table: Table, *rest: Any) -> list[jax.Array]:
+        return jax.pure_callback(run, shapes, is_needed, table.mapped(_in_float32), *rest, vmap_method="expand_dims")
 
     # A callback copies the table.
     arguments = (is_needed, batch.structure.unflatten(leaves), pairs, arrays)
     return jax.tree.unflatten(structure, when(jnp.any(is_needed), call, _zeros(tuple(shapes)), *arguments))
+
+
+def _in_float32(rows: Any) -> Any:
+    """Rows with the same moves. A callback's thread may not have float64, and its own cast would lose rare ones."""
+    floored = jnp.where(rows.probability > 0, jnp.clip(rows.probability, 1e-30, 1e30), 0)
+    return dataclasses.replace(rows, probability=floored.astype(np.float32))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -148,7 +156,8 @@ def _has_one_pattern(members: np.ndarray) -> bool:
     def pattern(part: np.ndarray) -> np.ndarray:
         return part > 0 if part.dtype.kind == "f" else part
 
-    first, step, differing = pattern(members[0]), max(1, _ENTRIES_PER_COMPARISON // members[0].size), []
+    first, step = pattern(members[0]), max(1, _ENTRIES_PER_COMPARISON // members[0].size)
+    differing: list[int] = []
 
     def compare(task: int) -> None:
         if not differing and (pattern(members[task * step : (task + 1) * step]) != first).any():

@@ -12,6 +12,7 @@ from reference import ALMOST_ONE, STRUCTURES, exact, random_case, tables, values
 import bellman_jax as bj
 from bellman_jax import problems
 from bellman_jax.solvers.iteration.methods import METHODS
+from bellman_jax.solvers.undiscounted import average
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -32,6 +33,14 @@ def test_under_jit_a_member_with_several_gains_fails_alone():
     batch = problems.multichain().replace(reward=[[[3, 1], [2, -np.inf]], [[1, 1], [2, -np.inf]]])
     np.testing.assert_allclose(bj.solve_average(batch).gain, [[3, 2], [2, 2]])
     np.testing.assert_allclose(jax.jit(bj.solve_average)(batch).gain, [[np.nan, np.nan], [2, 2]])
+
+
+def test_a_member_that_outlasts_the_first_try_goes_on_beside_one_with_several_gains(monkeypatch):
+    monkeypatch.setattr(average, "_SMALL_MODEL_SWEEPS", 1)
+    batch = problems.multichain().replace(reward=[[[3, 1], [2, -np.inf]], [[-np.inf, 1], [2, -np.inf]]])
+    solution = bj.solve_average(batch)
+    np.testing.assert_allclose(solution.gain, [[3, 2], [2, 2]])
+    assert solution.iterations[1] > 1
 
 
 def exact_gains(case, policy=None):

@@ -158,8 +158,8 @@ def test_the_bound_is_true_against_a_linear_program_and_exact_evaluation(x64, se
 
 
 def test_a_loose_tolerance_ends_a_solve_of_costs_early_with_a_true_bound():
-    mdp = problems.garnet(0, 100, 3, 3, 1.0)
-    mdp = mdp.replace(reward=-0.5 - mdp.reward**2, terminal=np.arange(100) < 5)
+    mdp = problems.random_dense(0, 20, 3, discount=1.0)
+    mdp = mdp.replace(reward=-0.5 - mdp.reward**2, terminal=np.arange(20) < 2)
     tol = np.array([1, 1e-2, 1e-5, 1e-9])
     solution = bj.solve(mdp, tol, "value_iteration")
     live = np.asarray(~mdp.terminal)[:, None]
