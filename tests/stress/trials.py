@@ -138,7 +138,7 @@ def _fields(trial, solution):
     fields["value"] = solution.gain if is_average else solution.value
     fields["q"] = None if trial.form.is_lean else solution.advantage if is_average else solution.q
     if not trial.criterion.is_given and not (trial.criterion.name == "finite" and trial.keep == "first"):
-        fields["policy"] = solution.policy
+        fields["policy"] = np.eye(trial.actions)[np.asarray(solution.action)] if trial.form.is_lean else solution.policy
         fields["opponent_policy"] = solution.opponent_policy if trial.criterion.is_game else None
     assert fields["value"].dtype == trial.dtype
     return jax.tree.map(np.asarray, fields)
