@@ -151,7 +151,7 @@ def _expect(table, value):
 
 def _from_operator(case, options):
     return bj.MDP.from_operator(
-        _expect, case.reward, *case.reward.shape[1:], case.discount, case.probability, **options
+        _expect, case.reward, *case.reward.shape[-2:], case.discount, case.probability, **options
     )
 
 
