@@ -1,6 +1,9 @@
 """The Bellman equation on JAX: batches of MDPs, solved with a true error bound."""
 
-from bellman_jax import continuous, distributional, learn, plot, problems, scale, testing
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from bellman_jax.convert.gymnasium import from_gymnasium, to_gymnasium
 from bellman_jax.convert.mdptoolbox import from_mdptoolbox
 from bellman_jax.convert.quantecon import from_quantecon
@@ -31,6 +34,9 @@ from bellman_jax.solvers.solution import FiniteSolution, Solution
 from bellman_jax.solvers.undiscounted.average import solve_average
 from bellman_jax.solvers.undiscounted.average_solution import AverageSolution
 from bellman_jax.solvers.undiscounted.reach import reach_cost, reach_probability
+
+if TYPE_CHECKING:
+    from bellman_jax import continuous, distributional, learn, plot, problems, scale, testing
 
 __all__ = [
     "MDP",
@@ -79,3 +85,14 @@ __all__ = [
     "to_gymnasium",
     "unroll",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports a subpackage at its first use."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

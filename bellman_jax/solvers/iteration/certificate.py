@@ -108,5 +108,5 @@ class Certifier:
         else:
             aim = tol = self.tol
             floor += self._q_error
-        goal = jnp.maximum((aim - floor) * complement, noise / 8)
+        goal = jnp.fmax((aim - floor) * complement, noise / 8)
         return Certificate(center, radius, spread, noise, offset, value_bound + self._q_error, floor, tol, goal)

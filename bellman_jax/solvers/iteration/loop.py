@@ -156,9 +156,11 @@ class Loop:
         is_idle = is_faint & (proof.radius >= state.least_radius)
         idle = jnp.where(is_idle, state.idle + 1, 0)
         is_at_floor = equation.member.discount * proof.radius <= proof.noise
+        # Far from the solution, a discounted bound can overflow although the values will not.
+        is_far = (equation.member.complement > 0) & ~is_at_floor & (proof.radius + proof.spread < jnp.inf)
         status = first_status(
-            (~(proof.bound < jnp.inf), Status.OVERFLOW),
-            (proof.bound <= proof.tol, Status.CONVERGED),
+            (~(proof.bound < jnp.inf) & ~is_far, Status.OVERFLOW),
+            ((proof.bound <= proof.tol) & (proof.bound < jnp.inf), Status.CONVERGED),
             (is_at_floor & ((proof.floor >= proof.tol) | (idle > 8)), Status.OUT_OF_PRECISION),
             (idle > self._patience, Status.OUT_OF_PRECISION),
             (iterations >= self._limit, Status.OUT_OF_ITERATIONS),
