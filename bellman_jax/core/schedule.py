@@ -154,7 +154,7 @@ def _entries(job: Any, batch: Batch) -> int:
 
 def can_run_now() -> bool:
     """Whether work on concrete arrays gives concrete results. A function that is being traced can close over them."""
-    return is_concrete(lax.neg(np.int32(0)))
+    return is_concrete(jax.device_put(np.int32(0)))
 
 
 _task = jax.jit(_members, static_argnums=(0, 3))

@@ -137,9 +137,6 @@ class DenseTable(Outcomes):
     as_product: bool = static(default=False)
     known_mass: jax.Array | None = array(rank=2, default=None)
 
-    def screened(self, num_states: int) -> Self:
-        return super().screened(num_states) if self.known_mass is None else self
-
     def mass(self, num_states: int) -> jax.Array:
         return super().mass(num_states) if self.known_mass is None else self.known_mass
 

@@ -1,7 +1,5 @@
 """Optimal values and policy values: discounted, or in total at a discount of 1."""
 
-import functools
-
 import jax
 
 from bellman_jax.core.inputs import ArrayLike
@@ -20,9 +18,10 @@ from bellman_jax.solvers.iteration.job import Job, begin, make_job, read_off, re
 from bellman_jax.solvers.iteration.loop import Iterate
 from bellman_jax.solvers.lean import takes_lean
 from bellman_jax.solvers.solution import Solution
-from bellman_jax.solvers.staged.stages import Folder, StagedSolve, is_brief, refuse_if_traced
+from bellman_jax.solvers.staged.pacing import is_brief
+from bellman_jax.solvers.staged.stages import Folder, StagedSolve, refuse_if_traced
 from bellman_jax.solvers.undiscounted.average import has_whole_graph
-from bellman_jax.solvers.undiscounted.total import TotalJob, solve_total
+from bellman_jax.solvers.undiscounted.total import TotalJob, watch_total
 
 
 @keeps_names
@@ -146,8 +145,4 @@ def _run_total(job: Job, progress: bool | None, checkpoint: Folder) -> Solution:
             "a total reward needs each model's whole graph in one process, and this one is split; "
             "use a discount below 1, solve_finite or solve_average"
         )
-    solve = functools.partial(solve_total, TotalJob(job))
-    if is_concrete(job) and (progress or not is_brief(job)):
-        with StagedSolve(job, progress, None) as staged:
-            return staged.wait_for(solve)
-    return solve()
+    return watch_total(TotalJob(job), progress)

@@ -67,3 +67,11 @@ def test_a_derivative_by_a_table_of_mostly_zeros_reaches_its_zeros():
     chain = table[0, np.arange(STATES), np.asarray(solution.action[0])]
     visits = np.linalg.inv(np.eye(STATES) - 0.9 * chain)[0, 0]
     np.testing.assert_allclose(by_table[row], 0.9 * visits * (value - table[row] @ value), atol=1e-7)
+
+
+def test_a_horizon_takes_time_from_a_table_of_mostly_zeros():
+    table, rng = scattered(3)
+    reward = rng.random((STATES, 2))
+    last = (reward + table[1] @ np.arange(STATES)).max(1)
+    solution = bj.solve_finite(bj.MDP.dense(table, reward), 2, np.arange(STATES), time_axis=0)
+    np.testing.assert_allclose(solution.value[0], (reward + table[0] @ last).max(1))

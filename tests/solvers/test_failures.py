@@ -27,6 +27,13 @@ def test_a_model_of_which_float32_certifies_nothing_names_float64(float32_defaul
         bj.solve(bj.MDP.dense(np.eye(2)[:, None], [[0], [1]], 1 - 1e-9))
 
 
+def test_values_that_fit_are_found_although_an_early_bound_overflows(float32_default):
+    mdp = bj.problems.garnet(0, 6, 3, 2, 0.999999, batch_shape=20)
+    mdp = mdp.replace(reward=mdp.reward - 0.5, terminal=np.arange(6) == 5)
+    small, large = (bj.solve(mdp.replace(reward=mdp.reward * 2.0**power), throw=False) for power in (0, 97))
+    assert (np.abs(large.value / 2.0**97 - small.value).max(1) <= small.error_bound + large.error_bound / 2.0**97).all()
+
+
 def test_overflow_is_no_answer(float32_default):
     with pytest.raises(bj.ConvergenceError, match="overflow float32"):
         bj.solve(bj.problems.cycle([1e38, 1e38, 0], 0.99), throw=False)

@@ -113,7 +113,7 @@ def test_a_time_axis_among_batch_axes_and_a_policy_by_time():
 
 def test_a_horizon_in_parts_is_the_whole_one(monkeypatch):
     monkeypatch.setattr(parts, "_LONG_SECONDS", 0)
-    monkeypatch.setattr(parts, "_sweeps_at", lambda _: 12)
+    monkeypatch.setattr(parts, "sweeps_at", lambda _: 12)
     rng = np.random.default_rng(0)
     cases = [random_case(rng, STRUCTURES[time % len(STRUCTURES)], 0.9) for time in range(HORIZON)]
     cases, final = [dataclasses.replace(case, minimize=False) for case in cases], rng.normal(size=(2, 6))

@@ -55,7 +55,7 @@ def child():
 @pytest.fixture
 def short_stages(monkeypatch):
     """Every stage is one iteration."""
-    monkeypatch.setattr(stages, "_sweeps_at", lambda *_: 1)
+    monkeypatch.setattr(stages, "sweeps_at", lambda *_: 1)
 
 
 def test_a_killed_solve_resumes_to_the_uninterrupted_answer(tmp_path, child, capsys):
@@ -64,7 +64,7 @@ def test_a_killed_solve_resumes_to_the_uninterrupted_answer(tmp_path, child, cap
 import time
 from bellman_jax.solvers.staged import checkpoints, stages
 checkpoints._SHARE_OF_TIME = float("inf")
-stages._sweeps_at = lambda *_: time.sleep(0.05) or 5
+stages.sweeps_at = lambda *_: time.sleep(0.05) or 5
 bj.solve(ring(0.9999), method="value_iteration", checkpoint={str(tmp_path)!r})
 """)
     expected = bj.solve(ring(0.9999), progress=True, **SLOW)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellman_jax.core.host import aligned_empty, on_all_cores
+from bellman_jax.core.programs import Program
 from bellman_jax.core.pytrees import Batch, is_concrete
 from bellman_jax.models.functions.steps import Steps
 from bellman_jax.models.functions.survey import Request, Survey, survey, surveyor
@@ -68,8 +69,7 @@ def _summed(next_state: np.ndarray, probability: np.ndarray, num_states: int) ->
 def _merged(of_block: Any, steps: Steps, most_width: int, padding: int) -> Survey | None:
     """The blocks' surveys, joined and merged on the host, unless a row proves wider than `most_width`."""
     size, num_states = steps.block_size, steps.states.size
-    program = of_block.lower(steps, np.int32(0)).compile()  # Here, because JAX's settings are per thread.
-    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    program = Program(of_block, steps, np.int32(0))
     parts: list[Any] = [None] * math.ceil(num_states / size)
     widths = [1]
 
@@ -77,10 +77,8 @@ def _merged(of_block: Any, steps: Steps, most_width: int, padding: int) -> Surve
         if max(widths) > most_width:
             return
         number = (task // 2, len(parts) - 1 - task // 2)[task % 2]  # The widest rows often lie at one end.
-        with jax.enable_x64(x64):
-            found = jax.tree.map(
-                lambda leaf: np.asarray(leaf)[: num_states - number * size], program(steps, np.int32(number))
-            )
+        found = program(steps, np.int32(number))
+        found = jax.tree.map(lambda leaf: np.asarray(leaf)[: num_states - number * size], found)
         rows = _summed(found.next_state, found.probability, steps.successors.size)
         parts[number] = found._replace(next_state=None, probability=None), rows
         widths.append(int(np.diff(rows.indptr).max()))

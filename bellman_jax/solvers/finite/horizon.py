@@ -20,6 +20,7 @@ from bellman_jax.models.game import MarkovGame
 from bellman_jax.models.lean import LeanMDP
 from bellman_jax.models.mdp import MDP
 from bellman_jax.models.names import keeps_names
+from bellman_jax.models.remembered import without_zeros
 from bellman_jax.operators.choice import Choice, as_field, check_batches, choose, describe_choice_fault
 from bellman_jax.operators.search import refuse_mixing
 from bellman_jax.solvers.failures import raise_for_failure
@@ -93,6 +94,7 @@ def solve_finite(
 
     def solve(mdp: MDP, choice: Choice, keep: str) -> Any:
         check_batches(mdp, dataclasses.replace(choice, policy=None, action=None) if by_time else choice)
+        mdp = without_zeros(mdp)
         timeline = Timeline.of(mdp, choice, horizon, time_axis, bool(by_time))
         final = None if terminal_value is None else as_field("terminal_value", terminal_value, mdp, "S")
         entries = (1 + horizon) * mdp.num_states * mdp.num_actions + Batch(mdp).member_size()

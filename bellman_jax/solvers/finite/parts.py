@@ -16,7 +16,7 @@ from bellman_jax.core.processes import failing_together, spans_processes
 from bellman_jax.core.pytrees import Batch, array, is_concrete, pytree, static
 from bellman_jax.core.schedule import can_run_now, over_batch
 from bellman_jax.models.mdp import MDP
-from bellman_jax.solvers.staged.stages import _ENTRIES_PER_SECOND, _sweep_cost, _sweeps_at
+from bellman_jax.solvers.staged.pacing import sweeps_at, sweeps_per_second
 
 # Parts are compiled twice, so a member that takes fewer seconds than this runs in one piece.
 _LONG_SECONDS = 4
@@ -31,11 +31,11 @@ Advance = Callable[[Any, int, jax.Array, Any], tuple[Any, Any, Any]]
 
 def part_length(job: Any, mdp: MDP) -> int | None:
     """The steps in each part of a job that sweeps `mdp`, or None if it should run in one piece."""
-    speed = _ENTRIES_PER_SECOND / _sweep_cost(mdp)
+    speed = sweeps_per_second(mdp)
     if job.horizon < _LONG_SECONDS * speed or not (is_concrete(job) and can_run_now()):
         return None
     members = math.prod(Batch(job).shape)
-    steps = min(_sweeps_at(speed / members), max(_MOST_KEPT_ENTRIES / (members * mdp.num_states), _FEW_STEPS))
+    steps = min(sweeps_at(speed / members), max(_MOST_KEPT_ENTRIES / (members * mdp.num_states), _FEW_STEPS))
     return math.ceil(steps) if steps < job.horizon else None
 
 

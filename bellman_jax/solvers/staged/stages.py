@@ -17,65 +17,19 @@ from bellman_jax.core.inputs import ArrayLike
 from bellman_jax.core.processes import from_first_process, spans_processes, to_host
 from bellman_jax.core.pytrees import Batch, array, is_concrete, pytree, static
 from bellman_jax.core.schedule import can_run_now, over_batch
-from bellman_jax.core.split import has_split_states
-from bellman_jax.models.functions.table import FunctionTable
-from bellman_jax.models.mdp import MDP
-from bellman_jax.models.tables import RaggedTable
 from bellman_jax.solvers.iteration.equation import Equation
 from bellman_jax.solvers.iteration.job import Job
 from bellman_jax.solvers.iteration.loop import Iterate, Loop, Status, is_running
-from bellman_jax.solvers.iteration.methods import EXACT_METHODS
 from bellman_jax.solvers.staged.checkpoints import Checkpoints
+from bellman_jax.solvers.staged.pacing import is_brief, sweep_entries, sweeps_at, sweeps_per_second
 from bellman_jax.solvers.staged.progress import Bar
 
 Result = TypeVar("Result")
 Folder = str | os.PathLike[str] | None
 Begin = Callable[[Job], tuple[Equation, Loop, Iterate]]
 End = Callable[[Job, Equation, Iterate], Any]
-
-# A first guess at the speed of sweeps. What one costs beyond its entries is counted in entries too.
-_ENTRIES_PER_SECOND = 1 << 29
-_SWEEP_OVERHEAD, _SPLIT_SWEEP_OVERHEAD = 1 << 8, 1 << 20
-# Exact solves keep a solve to about this many sweeps. Without them it can take this many for each 1/(1-γ).
-_SWEEPS_WITH_EXACT_SOLVES = 1 << 9
-_SWEEPS_PER_HORIZON = 20
-
-_STAGE_SECONDS = 0.5
+# A stage has at most this many times the sweeps of the last.
 _GROWTH = 8
-_MOST_SWEEPS = 1 << 23  # float32 counts them.
-# Each stage reads the model anew, which costs about two sweeps. So slow sweeps get longer stages.
-_LEAST_SWEEPS, _ENOUGH_SWEEPS, _LONG_STAGE_SECONDS = 4, 64, 10.0
-
-
-def _sweep_entries(mdp: MDP) -> int:
-    """The outcomes that a sweep of one member reads."""
-    table, (states, actions) = mdp.table, mdp.reward.shape[-2:]
-    if isinstance(table, RaggedTable):
-        return Batch(table).member_size() // 2
-    if not isinstance(table, FunctionTable):
-        return states * actions * table.width
-    actions = table.dynamics.actions.size if table.is_outline else actions
-    return states * actions * (max(table.dynamics.width, 1) if table.stored is None else table.stored.width)
-
-
-def _has_exact_solves(job: Job) -> bool:
-    """Whether a factorisation may end a slow solve. An operator has no matrix."""
-    table = job.mdp.table
-    return job.method in EXACT_METHODS and not (isinstance(table, FunctionTable) and table.has_whole_chains)
-
-
-def _sweep_cost(mdp: MDP) -> int:
-    return _sweep_entries(mdp) + (_SPLIT_SWEEP_OVERHEAD if has_split_states(mdp.reward) else _SWEEP_OVERHEAD)
-
-
-def is_brief(job: Job) -> bool:
-    """Whether each member of a concrete job will take about a second at most."""
-    sweeps: float = _SWEEPS_WITH_EXACT_SOLVES
-    if not _has_exact_solves(job):
-        sweeps = _SWEEPS_PER_HORIZON / max(1 - float(to_host(job.mdp.discount).max()), 1e-9)
-        if job.max_iterations is not None and job.method == "value_iteration":
-            sweeps = min(sweeps, float(to_host(job.max_iterations).max()))
-    return sweeps * _sweep_cost(job.mdp) < _ENTRIES_PER_SECOND
 
 
 @pytree
@@ -131,7 +85,7 @@ class _Stage:
 
     @property
     def entries(self) -> int:
-        return max(_sweep_entries(self.job.mdp), Batch(self.job).member_size())
+        return max(sweep_entries(self.job.mdp), Batch(self.job).member_size())
 
 
 def _blank(stage: _Stage) -> _Bookmark:
@@ -191,8 +145,8 @@ class StagedSolve:
             self._bookmark = over_batch(_blank, stage)
             if self._checkpoints is not None:
                 self._bookmark = self._checkpoints.restore(self._bookmark)
-        speed = _ENTRIES_PER_SECOND / (math.prod(Batch(job).shape) * _sweep_cost(job.mdp))
-        sweeps = 1.0 if self._is_watched else _sweeps_at(speed)
+        speed = sweeps_per_second(job.mdp) / math.prod(Batch(job).shape)
+        sweeps = 1.0 if self._is_watched else sweeps_at(speed)
         while True:
             started = time.monotonic()
             stage = dataclasses.replace(stage, bookmark=self._bookmark, sweeps=np.asarray(sweeps, np.float32))
@@ -202,7 +156,7 @@ class StagedSolve:
             status, *proof = to_host(glance).T
             self._show(*proof)
             has_ended = not (running := np.count_nonzero(status == Status.RUNNING))
-            sweeps = min(_sweeps_at(speed, status.size / max(running, 1)), _GROWTH * sweeps)
+            sweeps = min(sweeps_at(speed, status.size / max(running, 1)), _GROWTH * sweeps)
             is_due = self._checkpoints is not None and (has_ended or self._checkpoints.is_due)
             if self._is_shared:  # Their clocks differ.
                 sweeps, is_due = from_first_process(np.array([sweeps, is_due], np.float32)).tolist()
@@ -220,12 +174,6 @@ class StagedSolve:
         with np.errstate(all="ignore"):
             worst = np.nan_to_num(bound / tol).argmax()
         self._bar.record(bound[worst], tol[worst], int(np.max(iterations)))
-
-
-def _sweeps_at(speed: float, read_per_running: float = 1.0) -> float:
-    """The length of a stage, at so many sweeps a second. Members that have ended are read anew too."""
-    least = max(min(speed * _LONG_STAGE_SECONDS, _ENOUGH_SWEEPS * read_per_running), _LEAST_SWEEPS)
-    return min(max(speed * _STAGE_SECONDS, least), _MOST_SWEEPS)
 
 
 def _laid_like(array: jax.Array, like: jax.Array) -> jax.Array:

@@ -67,6 +67,7 @@ def solve_average(
     choice = choose(mdp, policy, action, temperature, prior)
     job = make_job(mdp.without_discount(), choice, tol, method, initial_value, max_iterations, throw)
     refuse_if_traced(job, progress, checkpoint)
+    job = job.lightened() if checkpoint is None else job
     outcome = _solve(job, progress, checkpoint) if is_concrete(job) else _solve_with_derivative(job)
     try:
         raise_for_failure(job, outcome.report, outcome.solution.iterations)

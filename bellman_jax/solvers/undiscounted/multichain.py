@@ -36,7 +36,9 @@ def with_several_gains(request: SetJob) -> AverageOutcome:
         whole.changed(reward=jnp.where(keeps_gain | is_linear, whole.reward - gain[:, None], -jnp.inf))
     )
     last = settle(GainCertifier(GainEquation(rule), slack=4 * bound), "auto", own.bias, None, running)
-    attainable = jnp.minimum(2.5 * ways.floor + 4 * own.noise, USELESS_SHARE * size + 4 * own.noise)
+    # Where every gain is 0, the bound still counts underflow.
+    useless = USELESS_SHARE * size + float(np.finfo(size.dtype).tiny) ** 0.5
+    attainable = jnp.minimum(2.5 * ways.floor, useless) + 4 * own.noise
     tol = jnp.maximum(SIZE_SHARE * size, attainable) if job.tol is None else job.tol
     is_settled = last.status == np.int32(Status.CONVERGED)
     status = first_status((is_settled & (bound <= tol), Status.CONVERGED), (request.needed, Status.OUT_OF_PRECISION))

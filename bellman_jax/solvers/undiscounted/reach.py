@@ -113,7 +113,7 @@ def _request(
     max_iterations: ArrayLike = None,
     throw: bool = True,
 ) -> TotalJob:
-    return TotalJob(make_job(mdp, choose(mdp, policy, action), tol, method, None, max_iterations, throw))
+    return TotalJob(make_job(mdp, choose(mdp, policy, action), tol, method, None, max_iterations, throw).lightened())
 
 
 @jax.jit

@@ -19,7 +19,8 @@ from bellman_jax.solvers.failures import raise_for_failure
 from bellman_jax.solvers.implicit import Point, tangents_at
 from bellman_jax.solvers.iteration.job import Job
 from bellman_jax.solvers.solution import Solution
-from bellman_jax.solvers.staged.stages import StagedSolve, is_brief
+from bellman_jax.solvers.staged.pacing import is_brief
+from bellman_jax.solvers.staged.stages import StagedSolve
 from bellman_jax.solvers.undiscounted.cycles import LOST, Cycles, classify, heading_for_exits
 from bellman_jax.solvers.undiscounted.gains import SetJob, gains_of_sets
 from bellman_jax.solvers.undiscounted.host import Pairs, on_graphs

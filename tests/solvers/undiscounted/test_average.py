@@ -117,3 +117,8 @@ def test_the_derivatives_of_a_two_state_chain_entered_from_a_third():
 def test_several_gains_have_no_derivative():
     mdp = problems.multichain()
     assert np.isnan(jax.grad(lambda reward: bj.solve_average(mdp.replace(reward=reward)).gain[0])(mdp.reward)[0, 0])
+
+
+def test_a_gain_of_zero_in_every_set_is_certified():
+    solution = bj.solve_average(problems.corridor(300))
+    assert np.abs(solution.gain).max() <= solution.error_bound < 1e-100
