@@ -21,9 +21,12 @@ def largest(*arrays: jax.Array) -> tuple[jax.Array, ...]:
     return _maxima(arrays, range(arrays[0].ndim))
 
 
+def _lowest(dtype: np.dtype) -> np.ndarray:
+    return np.array(np.iinfo(dtype).min if dtype.kind in "iu" else False if dtype.kind == "b" else -np.inf, dtype)
+
+
 def _maxima(arrays: tuple[jax.Array, ...], axes: Sequence[int]) -> tuple[jax.Array, ...]:
-    kinds = (array.dtype for array in arrays)
-    lowest = tuple(np.array(np.iinfo(dtype).min if dtype.kind == "i" else -np.inf, dtype) for dtype in kinds)
+    lowest = tuple(_lowest(array.dtype) for array in arrays)
     return tuple(lax.reduce(arrays, lowest, lambda a, b: tuple(map(lax.max, a, b)), axes))
 
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from bellman_jax.core.reductions import largest, row_sum, sum_roundings
+from bellman_jax.core.reductions import largest, row_max, row_sum, sum_roundings
 
 
 @pytest.mark.parametrize("width", [1, 5, 16, 17, 130, 5000])
@@ -19,3 +19,9 @@ def test_a_float32_sum_is_within_its_stated_roundings(width):
 
 def test_nan_reaches_the_largest():
     assert np.isnan(largest(np.array([1, np.nan, 3]))[0])
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int32, np.uint32, np.float32])
+def test_a_long_row_has_its_own_maximum_in_each_type(dtype):
+    rows = (np.eye(38, 37) * 3 - 5 * (np.dtype(dtype).kind in "if")).astype(dtype)
+    np.testing.assert_array_equal(row_max(jax.numpy.asarray(rows)), rows.max(1))
