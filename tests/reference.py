@@ -124,6 +124,8 @@ def true_error(case, solution, policy=None, temperature=None, prior=None):
 
 
 STRUCTURES = ("random", "periodic", "multichain", "absorbing", "deterministic", "sticky")
+# More structures, by the moves of each state. A renewal's first move leads to state 0.
+BANDS = {"queue": (-1, 0, 1), "renewal": (-(10**9), 1, 2)}
 
 
 def random_case(rng, structure, discount, scale=1.0, offset=0.0, *, states=6, actions=3, dense=False, plain=False):
@@ -133,6 +135,10 @@ def random_case(rng, structure, discount, scale=1.0, offset=0.0, *, states=6, ac
     shape = (states, actions, width)
     next_state = np.broadcast_to(np.arange(states), shape) if dense else rng.integers(states, size=shape)
     weight = rng.exponential(size=shape)
+    if structure in BANDS:
+        targets = np.clip(state + np.array(BANDS[structure]), 0, states - 1)
+        next_state = next_state if dense else np.broadcast_to(targets, shape)
+        weight = weight * (next_state[..., None] == targets[..., None, :]).any(-1)
     home = {"periodic": (state + 1) % states, "multichain": state}.get(structure, state)
     possible = {
         "periodic": next_state % 3 == (state + 1) % 3,

@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from reference import STRUCTURES, Case, random_case
+from reference import BANDS, STRUCTURES, Case, random_case
 
 DISCOUNTS = (0, 0.3, 0.9, 0.95, 0.99, 0.999, 0.9999, 0.99999, 0.999999)
 _TABLE = ("next_state", "probability", "outcome_reward", "done")
@@ -53,7 +53,7 @@ def draw(rng, trial, count):
 
 def _question(rng, trial, states, first, scale=None):
     criterion, form, actions = trial.criterion, trial.form, trial.actions
-    structure = STRUCTURES[rng.integers(len(STRUCTURES))] if first is None else first.structure
+    structure = str(rng.choice([*STRUCTURES, *BANDS])) if first is None else first.structure
     structure = "deterministic" if (structure, states) == ("periodic", 2) else structure
     if scale is None:
         scale = 10.0 ** rng.choice([-20, -9, -3, 0, 0, 0, 3, 9]) if first is None else first.scale

@@ -68,7 +68,7 @@ def plan(seed, count):
         if criterion.name == "finite" and not form.is_lean and ((is_table and is_main) or rng.random() < 0.2):
             trial = _drawn(rng, criterion, form, dtypes[1], False)
             trials.append(dataclasses.replace(trial, horizon=min(max(trial.horizon, 3), 10), changes_with_time=True))
-    shares = np.cumsum([0] + [1 / _LARGE_WEIGHT if trial.states > 8 else 1 for trial in trials])
+    shares = np.cumsum([0] + [1 / _LARGE_WEIGHT if trial.states > 8 or trial.actions > 9 else 1 for trial in trials])
     return list(zip(trials, np.diff(np.round(count * shares / shares[-1])).astype(int).tolist(), strict=True))
 
 
@@ -79,6 +79,8 @@ def _drawn(rng, criterion, form, dtype, is_large):
     is_costly = criterion.is_soft or criterion.at_once
     sizes = (one_of(72, 300) if not is_costly else 72) if is_large else one_of(2, 3, 4, 6, 6, 8)
     actions, opponent_actions = one_of((4, 2), (6, 3), (9, 3), (8, 2)) if criterion.at_once else (one_of(2, 3, 5), 1)
+    if not (is_large or is_costly) and rng.random() < 0.1:  # Reductions along a long axis take another form.
+        actions = one_of(17, 35)
     return Trial(
         criterion,
         form,

@@ -135,7 +135,7 @@ class Traced:
 def _on_device(leaf: Any) -> jax.Array:
     """A copy that later writes cannot reach. `jnp.array` would compile a program for each shape."""
     if isinstance(leaf, jax.Array):
-        return leaf
+        return jnp.asarray(leaf)  # A derivative's tracer may hold a bare Python float.
     return jax.device_put(leaf if isinstance(leaf, float) else np.array(leaf))
 
 
