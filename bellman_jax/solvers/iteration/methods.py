@@ -25,6 +25,8 @@ EXACT_METHODS = ("auto", "policy_iteration")
 _SWEEPS_PER_ACTION = 3
 _FORCING = 0.2
 _FAST_SHRINKING = 0.7
+# An exact solve that costs fewer sweeps than this, as one along a line does, need not wait for the policy to settle.
+_CHEAP_SOLVE = 24
 _MOST_SWEEPS = 1 << 14
 # A solve can pause only between corrections, so one reads at most about this many entries of a large chain.
 _MOST_ENTRIES = 1 << 32
@@ -76,10 +78,10 @@ def correct(
     surprise = half_span(rhs - memory.expected)
     is_settled = (surprise <= 4 * certificate.noise) | equation.rule.is_linear
     goal = _MARGIN * certificate.goal
+    # An exact solve magnifies rounding by 1/(1-γ), and tied actions could trade places for ever
+    # on that alone. Sweeps do not, so they get the first try at a residual that small.
+    is_faint = radius * system.complement <= certificate.noise
     if method == "policy_iteration":
-        # An exact solve magnifies rounding by 1/(1-γ), and tied actions could trade places for ever
-        # on that alone. Sweeps do not, so they get the first try at a residual that small.
-        is_faint = radius * system.complement <= certificate.noise
         target, budget = goal, jnp.where(is_faint, 32, 0).astype(rhs.dtype)
     else:
         # Solve only as closely as the next change of policy is likely to leave standing.
@@ -90,6 +92,10 @@ def correct(
         most = min(_MOST_SWEEPS, max(_MOST_ENTRIES // entries, 4 * usual))
         budget = jnp.where(is_settled, jnp.clip(2 * memory.budget, usual, most), usual)
 
+    if method == "auto":
+        cost = exact_cost(system.chain)
+        is_cheap = ~is_faint & (cost < _CHEAP_SOLVE)
+        target, budget = jnp.where(is_cheap, goal, target), jnp.where(is_cheap, 2, budget)
     is_plain = None
     if equation.member.has_whole_chains and method == "auto" and not equation.rule.is_linear:
         # For the price of a chain's sweep, a full one also improves the policy. So use those while they do well.
@@ -103,9 +109,8 @@ def correct(
     is_due = (step.size > target) & (method in EXACT_METHODS)
     if method == "auto":
         # Go exact once sweeps have cost as much, or if at their present rate they would.
-        cost = exact_cost(system.chain)
         is_slow = jnp.log(step.size / goal) * budget > cost * jnp.log(radius / step.size)
-        is_due &= is_slow & (is_settled | (spent > cost))
+        is_due &= is_slow & (is_settled | is_cheap | (spent > cost))
     if not equation.can_cycle:
         return step.y, Memory(step.residual, radius, surprise, budget, spent, is_due)
     # Tied policies can trade places for ever, and a periodic chain can swing. So until the residual sets a

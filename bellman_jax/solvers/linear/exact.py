@@ -28,7 +28,7 @@ _DOUBLING_COST = 48
 # Wider rows seldom stay on a line, and trying costs every such model compilation.
 _LINE_WIDTH = 4
 # A call to LAPACK, and one to the host, cost as much as a sweep of this many entries.
-_LIBRARY_ENTRIES, _CALLBACK_ENTRIES = 20_000, 200_000
+_LIBRARY_ENTRIES, _CALLBACK_ENTRIES = 3_000, 200_000
 # Each outer iteration starts from a fresh residual, so this much progress is enough.
 _ENOUGH_PROGRESS = 1e-3
 
@@ -45,7 +45,7 @@ def exact_cost(chain: Chain) -> jax.Array | float:
         is_band = can_factorize(chain, num_states) and _reach(chain) <= BAND
         cost = jnp.where(is_band, 48 + _CALLBACK_ENTRIES / (num_states * width), 4096 / width)
     if _may_be_line(chain):
-        cost = jnp.where(_reach(chain) <= 1, 16 + _LIBRARY_ENTRIES / (num_states * width), cost)
+        cost = jnp.where(_reach(chain) <= 1, 12 + _LIBRARY_ENTRIES / (num_states * width), cost)
     return cost
 
 
