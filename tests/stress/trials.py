@@ -176,12 +176,21 @@ def verdict(
         for held in (Held(policy), Held(opponent_policy, True)) if question.small is None else ():
             if held.strategy is not None:
                 earned, *_, margin = truth(trial, question, value, float(error_bound), held)
+                margin += _cost_of_rounded_policy(trial, question)
                 if (miss := _distance(value.reshape(earned.shape), earned)) - margin > Decimal(float(error_bound)):
                     return "poor policy", f"it misses by {float(miss):.3g}; {remark}"
     if converged:
         return "converged", remark
     is_limited = not trial.criterion.is_finite and iterations >= SWEEP_LIMITS.get(trial.method, np.inf)
     return "stopped" if is_limited else "unconverged", remark
+
+
+def _cost_of_rounded_policy(trial, question):
+    """Probabilities in floats diverge from the Gibbs policy by their rounding squared, even where values are exact."""
+    if not trial.criterion.is_soft or trial.criterion.undiscounted:
+        return 0
+    steps = trial.horizon if trial.criterion.is_finite else 1 / (1 - float(question.case.discount))
+    return Decimal(question.temperature * float(np.finfo(trial.dtype).eps) ** 2 * steps)
 
 
 def _distance(found, true):
