@@ -53,7 +53,7 @@ def to_device(array: AnyArray, dtype: Any, shape: Shape | None = None) -> jax.Ar
 
 
 def as_argument(array: AnyArray, dtype: Any) -> Any:
-    """As `to_device`, for one call of a compiled program. That takes a NumPy scalar in a tenth of the time."""
+    """As `to_device`, for one call of a compiled program. That takes a NumPy scalar faster than a transfer."""
     return to_device(array, dtype) if array.ndim or isinstance(array, jax.Array) else _cast(np.asarray(array), dtype)
 
 
